@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import tiny
+from support import processor, tiny
 from support.scripted import sums
 
 settings.register_profile(
@@ -20,6 +20,8 @@ settings.load_profile("quick")
 os.environ.update(
     RAY_USAGE_STATS_ENABLED="0", VLLM_NO_USAGE_STATS="1", OPENVINO_TELEMETRY_OPTOUT="1"
 )
+
+processor.pretend()
 
 SHARED = Path(os.environ.get("UPTURN_TEST_SHARED", Path(__file__).parents[2] / "shared"))
 

@@ -21,6 +21,7 @@ from test_workflow import run
 import upturn
 from upturn.config import Runtime
 from upturn.engines.checkpoint import Checkpoint
+from upturn.engines.kv_batch import SPARE_TOKENS
 from upturn.engines.protocol import Request, generate
 from upturn.engines.select import open_engine
 from upturn.engines.transformers import TransformersEngine
@@ -181,7 +182,10 @@ def test_running_out_of_memory_in_a_batch(tiny_model, monkeypatch):
         with pytest.raises(EngineError, match=r"ran out of memory.*UPTURN_KV_CACHE_GB"):
             generate(engine, [short, long])
         assert len(engine.stored(short)) == 2
-        monkeypatch.setenv("UPTURN_KV_CACHE_GB", "0.00013")
+        # Room for four rows, in whichever precision this processor computes.
+        row_values = (2 + 30 + SPARE_TOKENS) * Checkpoint.open(tiny_model).kv_values_per_token()
+        row_bytes = row_values * getattr(torch, inner.info.precision).itemsize
+        monkeypatch.setenv("UPTURN_KV_CACHE_GB", f"{4.5 * row_bytes / 1e9:.9f}")
         assert len(generate(engine, [long])[0]) == 8
 
 
