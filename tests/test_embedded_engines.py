@@ -2,6 +2,7 @@ import logging
 import queue
 import subprocess
 from contextlib import closing
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -10,12 +11,12 @@ from support import tiny
 from test_engine_contract import GREEDY, PROMPT, assert_greedy, needs
 
 from upturn.config import Runtime
-from upturn.engines import cores, hardware, openvino_export
+from upturn.engines import cores, hardware, openvino, openvino_export
 from upturn.engines.checkpoint import Checkpoint
-from upturn.engines.encoder import Encoder
-from upturn.engines.protocol import Request, generate
+from upturn.engines.protocol import Assembler, EngineInfo, Request, generate, stream
 from upturn.engines.select import open_engine
 from upturn.errors import EngineError, InputError
+from upturn.runs.store import generation_keys
 
 BOTH = ["transformers", pytest.param("openvino", marks=needs("openvino_genai"))]
 
@@ -24,14 +25,66 @@ def opened(folder, name):
     return closing(open_engine(Checkpoint.open(str(folder)), Runtime(engine=name, device="cpu")))
 
 
+def assert_close(folder, engine):
+    """Measured by the spread of the model's logits, which some families keep nearly flat."""
+    requests = [Request(PROMPT[:length], 20, sampling=GREEDY) for length in (110, 40)]
+    for request, [whole] in zip(requests, generate(engine, requests), strict=True):
+        reference = tiny.reference_logprobs(folder, request.prompt_ids, whole.token_ids)
+        gaps = reference[range(20), whole.token_ids] - torch.tensor(whole.logprobs)
+        assert gaps.abs().mean() < 0.12 * reference.std()
+
+
 @needs("openvino_genai")
-@pytest.mark.parametrize("model_type", ["qwen2", "qwen3"])
+@pytest.mark.parametrize("model_type", sorted({*openvino_export.MODEL_TYPES} - {"smollm3"}))
 def test_the_converted_model_agrees_with_transformers(tmp_path, model_type):
-    folder = tiny.save_model(tmp_path / "model", model_type)
-    request = Request(PROMPT, 20, sampling=GREEDY)
+    folder = tiny.save_model(tmp_path / "model", model_type, sliding_window=None)
     with opened(folder, "auto") as engine:
-        assert (engine.info.name, engine.info.precision) == ("openvino", "int8")
-        assert_greedy(folder, request, generate(engine, [request])[0][0])
+        assert engine.info == EngineInfo("openvino", engine.info.identity, "int8", tuning="")
+        assert_close(folder, engine)
+
+
+@needs("openvino_genai")
+@pytest.mark.parametrize("has_vnni", [False, True])
+def test_smollm3_keeps_its_layers_without_rotary_embedding_in_both_forms(
+    tmp_path, monkeypatch, has_vnni
+):
+    monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: has_vnni)
+    folder, rotary = (
+        tiny.save_model(tmp_path / str(last), "smollm3", no_rope_layers=[1, last])
+        for last in (0, 1)
+    )
+    with opened(folder, "auto") as engine:
+        assert engine.info.tuning == "products=rotated keys_and_values=u8"
+        assert_close(folder, engine)
+        with pytest.raises(AssertionError):
+            assert_close(rotary, engine)
+    request, plain = Request(PROMPT, 1), replace(engine.info, tuning="")
+    assert generation_keys(engine.info, request) != generation_keys(plain, request)
+
+
+@needs("openvino_genai")
+def test_samples_are_admitted_by_the_room_they_use_and_survive_outgrowing_it(
+    tiny_model, monkeypatch
+):
+    monkeypatch.setattr(hardware, "kv_cache_bytes", lambda device: 24 * 32 * 160)  # 24 blocks
+    monkeypatch.setattr(openvino, "GROWTH_TOKENS", 32)
+    requests = [Request(PROMPT[start : start + 20], 300, sampling=GREEDY) for start in range(8)]
+    with opened(tiny_model, "openvino") as engine:
+        events = list(stream(engine, requests))
+    # Only two whole budgets fit.
+    assert len({index for index, _ in events[:200]}) == 8
+    for index, request in enumerate(requests):
+        assembler = Assembler()
+        *_, whole = (assembler.add(chunk) for owner, chunk in events if owner == index)
+        assert len(whole.token_ids) == 300
+        assert_greedy(tiny_model, request, whole)
+
+
+def test_another_family_falls_back_and_the_log_says_why(tmp_path, caplog):
+    folder = tiny.save_model(tmp_path / "model", "gpt_neox")
+    with caplog.at_level(logging.INFO, "upturn"), opened(folder, "auto") as engine:
+        assert engine.info.name == "transformers"
+    assert "Not using the int8 openvino engine" in caplog.text
 
 
 def test_a_sliding_window_model_falls_back_and_the_log_says_why(tmp_path, caplog):
@@ -116,19 +169,3 @@ def test_an_interrupted_conversion_leaves_nothing_that_looks_finished(tiny_model
     assert (folder / "openvino_model.bin").is_file()
     monkeypatch.setattr(subprocess, "Popen", None)  # a second conversion would now fail
     assert openvino_export.converted(checkpoint) == folder
-
-
-def test_the_encoder_gives_last_hidden_states_and_has_no_output_layer(tiny_model):
-    import transformers
-
-    encoder = Encoder(Checkpoint.open(tiny_model), torch.device("cpu"))
-    responses = [(PROMPT[40:60], [1, 20, 7]), (PROMPT[5:15], [4])]
-    features = encoder.read(PROMPT[:30], responses)
-    model = transformers.AutoModelForCausalLM.from_pretrained(tiny_model)
-    for (ids, lengths), rows in zip(responses, features, strict=True):
-        states = model(torch.tensor([PROMPT[:30] + ids]), output_hidden_states=True).hidden_states
-        last, middle = states[-1][0, 30:], states[1][0, 30:]
-        summaries = [middle[-1], middle.mean(0)]
-        expected = torch.stack([*(last[length - 1] for length in lengths), *summaries])
-        assert torch.allclose(torch.from_numpy(rows), expected, atol=0.1)
-    assert not hasattr(encoder._model, "lm_head")

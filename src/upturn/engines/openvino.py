@@ -10,6 +10,7 @@ from upturn.engines import hardware
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.openvino_export import converted
 from upturn.engines.openvino_pipeline import Pipeline, Progress
+from upturn.engines.openvino_tuning import Tuning, tuning_for
 from upturn.engines.prefix_plan import PrefixPlan
 from upturn.engines.protocol import Chunk, EngineInfo, TokenIds
 from upturn.engines.stepped import Sample, SteppedEngine
@@ -19,6 +20,9 @@ BLOCK_TOKENS = 32  # fixed by OpenVINO on CPUs
 MAX_ROWS = 128
 STEP_TOKENS = 512  # prompt and generated tokens in one step; more is no faster
 LOOKAHEAD_PROMPTS = 256
+# Most samples end far short of a long budget, so each is promised only this much more room. If
+# too many outgrow that, OpenVINO sets the youngest aside and later reads them again.
+GROWTH_TOKENS = 1024
 
 
 @dataclass
@@ -42,17 +46,20 @@ class OpenVinoEngine(SteppedEngine):
     have ended, and sorted by probability.
     """
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, tuning: Tuning | None = None) -> None:
         self._checkpoint = checkpoint
+        self._tuning = tuning or tuning_for(checkpoint)
         self._request_ids = itertools.count()
         self._rows: list[Row] = []
         self._pipeline: Pipeline | None = None
-        super().__init__(EngineInfo("openvino", checkpoint.fingerprint, "int8"))
+        super().__init__(
+            EngineInfo("openvino", checkpoint.fingerprint, "int8", tuning=self._tuning.label)
+        )
 
     def _load(self) -> Pipeline:
-        folder = converted(self._checkpoint)
-        # A byte a value, and up to a quarter more for scales and zero points.
-        block_bytes = int(1.25 * self._checkpoint.kv_values_per_token() * BLOCK_TOKENS)
+        folder = converted(self._checkpoint, self._tuning.form)
+        token_bytes = self._tuning.bytes_per_value * self._checkpoint.kv_values_per_token()
+        block_bytes = int(token_bytes * BLOCK_TOKENS)
         self._capacity_blocks = min(
             hardware.kv_cache_bytes(torch.device("cpu")) // block_bytes,
             MAX_ROWS * _blocks(self._checkpoint.context),
@@ -62,16 +69,8 @@ class OpenVinoEngine(SteppedEngine):
             "max_num_batched_tokens": STEP_TOKENS,
             "enable_prefix_caching": True,
         }
-        properties = {
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": "64",
-            "KV_CACHE_PRECISION": "u8",
-            "ENABLE_CPU_PINNING": False,  # the encoder and the grader share these cores
-        }
-        if not torch.cpu._is_amx_tile_supported():
-            # Without AMX, only float32 activations are quantized and reach the int8 units.
-            properties["INFERENCE_PRECISION_HINT"] = "f32"
         self._plan = PrefixPlan(BLOCK_TOKENS, self._capacity_blocks)
-        return Pipeline(folder, scheduler, properties)
+        return Pipeline(folder, scheduler, self._tuning.properties())
 
     def _unload(self) -> None:
         if self._pipeline:
@@ -94,31 +93,33 @@ class OpenVinoEngine(SteppedEngine):
                     self._pipeline.cancel(row.request_id)
 
     def _admit(self) -> None:
-        running = [sample for row in self._rows for sample in row.samples]
+        running = [(sample, row.num_generated) for row in self._rows for sample in row.samples]
         # Little is queued for prefill, so that a request looks in the cache as late as it can.
         backlog = sum(row.prefilling is not None for row in self._rows) * BLOCK_TOKENS
         for prompt_ids in list(itertools.islice(self._waiting, LOOKAHEAD_PROMPTS)):
             joining = self._wanted(prompt_ids)[:MAX_ROWS]
-            if backlog >= STEP_TOKENS or (running and not self._fits(running + joining)):
+            if backlog >= STEP_TOKENS or (running and not self._fits(joining, running)):
                 break
-            while len(joining) > 1 and not self._fits(joining):
+            while len(joining) > 1 and not self._fits(joining, []):
                 joining.pop()
             blocks = self._plan.blocks(prompt_ids)
             if self._plan.must_wait(blocks) or not self._take(prompt_ids, len(joining)):
                 continue
             cached = self._plan.start(blocks)
             self._add(joining, blocks)
-            running += joining
+            running += [(sample, 0) for sample in joining]
             backlog += len(prompt_ids) - cached
             self.reused_tokens += cached + (len(joining) - 1) * (len(prompt_ids) - 1)
 
-    def _fits(self, samples: list[Sample]) -> bool:
-        """Even if every sample spends its whole budget. Whole blocks of a prompt are shared."""
+    def _fits(self, joining: list[Sample], running: list[tuple[Sample, int]]) -> bool:
+        """`running` has the tokens that each has written. Whole blocks of a prompt are shared."""
+        samples = running + [(sample, 0) for sample in joining]
         needed = 0
         prompts: set[TokenIds] = set()
-        for job, _ in samples:
+        for (job, _), written in samples:
             prompts.add(job.request.prompt_ids)
-            needed += _blocks(len(job.request.prompt_ids) % BLOCK_TOKENS + job.request.max_tokens)
+            promised = min(job.request.max_tokens, written + GROWTH_TOKENS)
+            needed += _blocks(len(job.request.prompt_ids) % BLOCK_TOKENS + promised)
         needed += sum(len(prompt_ids) // BLOCK_TOKENS for prompt_ids in prompts)
         return len(samples) <= MAX_ROWS and needed <= self._capacity_blocks
 

@@ -25,7 +25,10 @@ os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 
 EXPORT_VERSION = 1
 # Those whose traced graph the tests compare with transformers.
-MODEL_TYPES = ("llama", "qwen2", "qwen3")
+MODEL_TYPES = (
+    *("llama", "qwen2", "qwen3", "smollm3", "mistral", "granite"),
+    *("olmo2", "gemma", "phi3", "cohere", "glm4", "seed_oss"),
+)
 
 
 def why_not_convertible(checkpoint: Checkpoint) -> str | None:
@@ -36,7 +39,10 @@ def why_not_convertible(checkpoint: Checkpoint) -> str | None:
         return "the model brings its own code"
     if getattr(config, "quantization_config", None):
         return "the model is already quantized"
-    if "sliding_attention" in (getattr(config, "layer_types", None) or ()):
+    # A model that lists no kinds of layers has its window in all of them.
+    kinds = getattr(config, "layer_types", None) or ["sliding_attention"]
+    window = getattr(config, "sliding_window", None) or checkpoint.context
+    if "sliding_attention" in kinds and window < checkpoint.context:
         return "the model has sliding-window attention"
     if config.rope_parameters["rope_type"] in ("dynamic", "longrope"):
         return "the model's position encoding changes with length"
@@ -45,9 +51,10 @@ def why_not_convertible(checkpoint: Checkpoint) -> str | None:
     return None
 
 
-def converted(checkpoint: Checkpoint) -> Path:
-    """The folder of the int8 model. It appears whole or not at all."""
-    folder = cache_dir() / "openvino" / f"{checkpoint.fingerprint[:32]}-v{EXPORT_VERSION}"
+def converted(checkpoint: Checkpoint, form: str = "int8") -> Path:
+    """The folder of the model in a `Tuning`'s form. It appears whole or not at all."""
+    name = f"{checkpoint.fingerprint[:32]}-v{EXPORT_VERSION}"
+    folder = cache_dir() / "openvino" / (name if form == "int8" else f"{name}-{form}")
     folder.parent.mkdir(exist_ok=True)
     with filelock.FileLock(folder.with_suffix(".lock")):
         if folder.is_dir():
@@ -56,7 +63,7 @@ def converted(checkpoint: Checkpoint) -> Path:
         shutil.rmtree(partial, ignore_errors=True)
         log.info("Converting %s to int8. This happens once.", checkpoint.name)
         with subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(checkpoint.path), str(partial)],
+            [sys.executable, "-P", "-m", __name__, str(checkpoint.path), str(partial), form],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",
@@ -167,20 +174,31 @@ def _make_stateful(model: Any) -> None:
     model.validate_nodes_and_infer_types()
 
 
-def _export(source: str, target: Path) -> None:
+def _export(source: str, target: Path, form: str) -> None:
     import nncf
     import openvino
+
+    from upturn.engines.openvino_products import use_int8_products
 
     checkpoint = Checkpoint.open(source)
     print("step 1 of 3, tracing the model", flush=True)
     model = _trace(checkpoint)
     _make_stateful(model)
     print("step 2 of 3, quantizing its weights", flush=True)
-    model = nncf.compress_weights(model, mode=nncf.CompressWeightsMode.INT8_ASYM)
+    options: dict[str, Any] = {"mode": nncf.CompressWeightsMode.INT8_ASYM}
+    if form == "int4":
+        options = {"mode": nncf.CompressWeightsMode.INT4_ASYM, "group_size": 128}
+    elif form != "int8":
+        use_int8_products(model, as_convolutions=form == "convolutions")
+        # That leaves only the embedding table to compress.
+        options["ignored_scope"] = nncf.IgnoredScope(
+            types=["MatMul", "Convolution"], validate=False
+        )
+    model = nncf.compress_weights(model, **options)
     print("step 3 of 3, saving it", flush=True)
     checkpoint.config.save_pretrained(target)
     openvino.save_model(model, target / "openvino_model.xml", compress_to_fp16=False)
 
 
 if __name__ == "__main__":
-    _export(sys.argv[1], Path(sys.argv[2]))
+    _export(sys.argv[1], Path(sys.argv[2]), sys.argv[3])

@@ -64,6 +64,7 @@ class EngineInfo:
     identity: str  # a hash of the model's files, or of what a server says that it serves
     precision: str
     context: int | None = None  # a limit of the engine's own, beside the model's
+    tuning: str = ""  # further settings that change its samples
 
 
 Listener = Callable[[Chunk | Exception], None]

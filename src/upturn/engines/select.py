@@ -49,7 +49,8 @@ def why_not_openvino(checkpoint: Checkpoint, device: str) -> str | None:
 def open_engine(checkpoint: Checkpoint, runtime: Runtime) -> Engine:
     check_engine(runtime)
     engine = _open(checkpoint, runtime)
-    log.info("Engine: %s, %s.", engine.info.name, engine.info.precision)
+    info = engine.info
+    log.info("Engine: %s.", ", ".join(filter(None, (info.name, info.precision, info.tuning))))
     return engine
 
 

@@ -39,7 +39,7 @@ def generation_keys(info: EngineInfo, request: Request) -> dict[int, str]:
     sampling = request.sampling
     shared = digest(
         info.identity,
-        info.precision,
+        [info.precision, info.tuning] if info.tuning else info.precision,
         request.prompt_ids,
         [float(sampling.temperature), sampling.top_k, float(sampling.top_p)],
         request.max_tokens,

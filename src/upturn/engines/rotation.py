@@ -1,0 +1,34 @@
+"""Makes a linear layer fit for int8 products, with no calibration data.
+
+A few channels of a token's activations are far larger than the rest, and would take up the whole
+int8 range. So activations and weights are both turned by the same Hadamard matrix, a block of
+channels at a time, which leaves their product as it was and spreads each outlier over its block
+(as in QuaRot, Ashkboos and others, arXiv 2404.00456). Then one scale serves a whole token.
+"""
+
+import math
+
+import numpy as np
+from scipy.linalg import hadamard
+
+BLOCK = 128
+# Without VNNI, two products are summed in 16 bits, which larger weights would overflow in silence.
+# Every processor gets the same weights, so that their samples can share the store.
+WEIGHT_PEAK = 64
+
+
+def rotation(width: int) -> np.ndarray:
+    """An orthogonal (b, b) matrix, where b divides `width`."""
+    size = math.gcd(width, BLOCK)
+    # Random signs, or a block's mean would gather in its first channel.
+    signs = np.where(np.random.RandomState(0).rand(size, 1) < 0.5, -1, 1)
+    return (signs * hadamard(size) / math.sqrt(size)).astype(np.float32)
+
+
+def rotated_int8(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Weights (N, K) to rotated int8 ones (N, K) and their scales (N, 1)."""
+    turn = rotation(weight.shape[1])
+    rotated = (weight.reshape(-1, len(turn)) @ turn).reshape(weight.shape)
+    scales = np.maximum(np.abs(rotated).max(1, keepdims=True), 1e-12) / WEIGHT_PEAK
+    rotated /= scales
+    return np.rint(rotated, out=rotated).astype(np.int8), scales
