@@ -49,9 +49,9 @@ def held_out_scores(questions, recipe, width, share=1):
         train_gate(heads, train, train, recipe, Config(), torch.Generator().manual_seed(0))
         for index in range(fold, len(questions), FOLDS):
             scored[index] = [
-                (heads.gate_score(example.features.named), example.correct)
+                (heads.gate_score(example.named_features), example.correct)
                 for example in questions[index]
-                if "answer" in example.features.named
+                if "answer" in example.named_features
             ]
     return list(scored.values())
 

@@ -1,11 +1,15 @@
 import json
+import logging
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 from support import processor, tiny
 from support.scripted import sums
+
+from upturn import cli
 
 settings.register_profile(
     "quick",
@@ -37,6 +41,22 @@ def session_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("UPTURN_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def upturn_command(monkeypatch, capsys):
+    """Runs the command in this process, and gives (status, stdout, stderr)."""
+    log = logging.getLogger("upturn")
+    for name in ("handlers", "propagate", "level"):
+        monkeypatch.setattr(log, name, getattr(log, name))
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["upturn", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            cli.main()
+        return ending.value.code, *capsys.readouterr()
+
+    return call
 
 
 @pytest.fixture(scope="session")

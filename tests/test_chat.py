@@ -10,6 +10,7 @@ from upturn.errors import InputError
 from upturn.method.actions import turn_actions
 from upturn.method.chat import TEMPLATE_DATE, Chat
 from upturn.method.cuts import Transcript
+from upturn.thinking import HARMONY
 
 CHATML = "<|im_end|>\n<|im_start|>user\nU<|im_end|>\n<|im_start|>assistant\n"
 LLAMA = (
@@ -67,23 +68,24 @@ def test_glue(shared, name, options, glue):
     for form in ("%d %b %Y", "%Y-%m-%d", "%d %B %Y"):
         rendered = rendered.replace(date.today().strftime(form), TEMPLATE_DATE.strftime(form))
     assert chat.decode(prompt) == rendered
-    assert chat.opens_think == glue.endswith("<think>\n")
+    opens_think = chat.opens_think(prompt)
+    assert opens_think == glue.endswith("<think>\n")
 
-    opening = "" if chat.opens_think else "<think>\n"
-    response = tokenizer.encode(
-        opening + "Hmm.\n\nSo.</think>One.\n\nTwo", add_special_tokens=False
-    )
-    found = Transcript(chat.pieces(response), chat.opens_think).boundaries()
+    opening = "" if opens_think else "<think>\n"
+    closing = "</think>"
+    if name == "gptoss":
+        opening, closing = HARMONY.opening, HARMONY.closing
+    kept = f"{opening}Hmm.\n\nSo.{closing}One.\n\n"
+    response = tokenizer.encode(kept + "Two", add_special_tokens=False)
+    found = Transcript(chat.pieces(response), opens_think, chat.thinking).boundaries()
     inside, outside = turn_actions(found, chat.turn("U"), 100, 1000)
     assert list(outside.inserted_ids) == tokenizer.encode(glue, add_special_tokens=False)
-    assert chat.decode(inside.inserted_ids) == "\n</think>\n\n" + glue
-    assert outside.ending_in_think == chat.opens_think
+    assert chat.decode(inside.inserted_ids) == (name != "gptoss") * "\n</think>\n\n" + glue
+    assert outside.ending_in_think == opens_think
 
     # Many of these templates drop earlier thinking from the history. Our kept IDs stay whole.
     whole = outside.prompt_ids(prompt, response)
-    assert (
-        chat.decode(whole) == chat.decode(prompt) + opening + "Hmm.\n\nSo.</think>One.\n\n" + glue
-    )
+    assert chat.decode(whole) == chat.decode(prompt) + kept + glue
     assert whole.count(tokenizer.bos_token_id) == ("bos_token" in template)
 
 

@@ -1,5 +1,4 @@
 import json
-import logging
 import signal
 import subprocess
 import sys
@@ -10,24 +9,12 @@ from support.scripted import ScriptedEngine, no_cut_rescues
 from support.servers import Double
 from test_workflow import run
 
-from upturn import cli
 from upturn.engines.checkpoint import Checkpoint
 
 
 @pytest.fixture
-def upturn(monkeypatch, capsys):
-    """Runs the command in this process, and gives (status, stdout, stderr)."""
-    log = logging.getLogger("upturn")
-    for name in ("handlers", "propagate", "level"):
-        monkeypatch.setattr(log, name, getattr(log, name))
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["upturn", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ending:
-            cli.main()
-        return ending.value.code, *capsys.readouterr()
-
-    return call
+def upturn(upturn_command):
+    return upturn_command
 
 
 @pytest.fixture

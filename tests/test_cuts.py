@@ -15,7 +15,7 @@ CHAT = Chat(tiny.TOKENIZER)
 
 
 def boundaries(chat, ids, starts_in_think=False):
-    return Transcript(chat.pieces(ids), starts_in_think).boundaries()
+    return Transcript(chat.pieces(ids), starts_in_think, chat.thinking).boundaries()
 
 
 def kept_texts(chat, ids):
@@ -49,15 +49,17 @@ def test_a_break_needs_text_on_both_sides():
 
 
 def test_think_blocks_are_tracked_from_the_prompt_on():
+    chat = Chat(tiny.make_tokenizer(markers=["<think>", "</think>"]))
     ids = tiny.encode("a\n\nb</think>\n\nc<think>d\n\ne")
-    assert [b.in_think for b in boundaries(CHAT, ids, True)] == [True, False, True]
-    assert [b.in_think for b in boundaries(CHAT, ids, False)] == [False, False, True]
+    assert [b.in_think for b in boundaries(chat, ids, True)] == [True, False, True]
+    assert [b.in_think for b in boundaries(chat, ids, False)] == [False, False, True]
 
 
 def test_no_cut_falls_inside_a_channel_header():
     text = "<|channel|>analysis<|message|>a\n\nb<|end|>"
     text += "<|start|>assistant\n\n<|channel|>final<|message|>c"
-    assert kept_texts(CHAT, tiny.encode(text)) == ["<|channel|>analysis<|message|>a\n\n"]
+    chat = Chat(tiny.make_tokenizer(markers=["<|channel|>"]))
+    assert kept_texts(chat, tiny.encode(text)) == ["<|channel|>analysis<|message|>a\n\n"]
 
 
 def test_qwen_writes_the_break_into_the_full_stop(qwen):
@@ -96,7 +98,7 @@ token_soup = st.lists(
 @given(token_soup, st.integers(1, 90), st.integers(1, 150))
 def test_kept_ids_are_an_exact_prefix_and_every_action_fits(ids, max_tokens, room):
     turn, prompt = CHAT.turn("Again."), (1, 2, 3)
-    transcript = Transcript(CHAT.pieces(ids))
+    transcript = Transcript(CHAT.pieces(ids), False, CHAT.thinking)
     for action in turn_actions(transcript.boundaries(), turn, max_tokens, room):
         whole = action.prompt_ids(prompt, ids)
         assert whole == (*prompt, *ids[: action.cut], *turn.ids)

@@ -18,6 +18,7 @@ from test_report_page import ATTACK, CHROMIUM
 from upturn import Corrector
 from upturn.server import completion
 from upturn.server.channels import CONTENT, REASONING, Channels
+from upturn.thinking import THINK, Thinking
 
 DRAFT, ENDING = "Kept €.\n\nDropped, so 1.", "New <|im_start|>ending: 2."
 CORRECTED = "Kept €.\n\nNew ending: 2."
@@ -192,7 +193,7 @@ def test_the_draft_can_stream_live_as_reasoning(client):
     assert (streamed(chunks, REASONING), streamed(chunks)) == (DRAFT, CORRECTED)
 
 
-PIECES = ["<think>", "</think>", "<|x|>", "<", "think", ">", "a", "b", "ab", "\n"]
+PIECES = ["<think>", "</think>", "<", "think", ">", "a", "b", "ab", "\n"]
 
 
 @given(
@@ -200,7 +201,7 @@ PIECES = ["<think>", "</think>", "<|x|>", "<", "think", ">", "a", "b", "ab", "\n
 )
 def test_channels_do_not_depend_on_how_text_is_split(text, stops):
     def sort(pieces):
-        channels = Channels(["<|x|>"], stops, in_think=False)
+        channels = Channels(Thinking(THINK, True), [], stops, in_think=False)
         parts = [part for piece in pieces for part in channels.feed(piece)] + channels.feed(
             "", True
         )

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from upturn.method.actions import Action
-from upturn.method.chat import CLOSE_THINK, Chat
+from upturn.method.chat import Chat
 from upturn.policy import Options
 from upturn.reader import Features
 from upturn.reasoner import Rollout
@@ -66,7 +66,7 @@ class Attempt:
         self.score = score
         self._standing = replace(
             self._standing,
-            text=lead_in(self._chat, self.rollout, action) + tried.suffix_text,
+            text="".join(lead_in(self._chat, self.rollout, action)) + tried.suffix_text,
             answer=after.answer,
             finish_reason=after.finish_reason,
             corrected=True,
@@ -105,13 +105,14 @@ class Attempt:
         return len(self._standing.original_ids) + sum(len(r.suffix_ids) for r in self._rounds)
 
 
-def lead_in(chat: Chat, rollout: Rollout, action: Action) -> str:
-    """A corrected response's text, up to its new ending."""
-    kept = rollout.generation.transcript.text_before(action.cut)
+def lead_in(chat: Chat, rollout: Rollout, action: Action) -> list[str]:
+    """The pieces of a corrected response's text, up to its new ending."""
+    kept = rollout.generation.transcript.pieces[: action.cut]
     if not action.new_turn:
-        return kept + chat.decode(action.inserted_ids)
+        return [*kept, chat.decode(action.inserted_ids)]
     # The turn is left out, but think blocks must still pair up.
-    return kept + CLOSE_THINK * action.cut_in_think + "<think>\n" * action.ending_in_think
+    closing, opening = chat.thinking.closing_text, chat.thinking.opening_text
+    return [*kept, closing * action.cut_in_think + opening * action.ending_in_think]
 
 
 def uncorrected(rollout: Rollout) -> Response:

@@ -18,10 +18,13 @@ Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 SMOL_REASONER = "HuggingFaceTB/SmolLM2-1.7B-Instruct@31b70e2e869a7173562077fd711b654946d38674"
 SMOL_ENCODER = "HuggingFaceTB/SmolLM2-360M-Instruct@a10cc1512eabd3dde888204e902eca88bddb4951"
+THINKING_REASONER = "HuggingFaceTB/SmolLM3-3B@fcdab600285a1a9288ed2b08a38e2499bb9cca79"
 QWEN2_REASONER = "Qwen/Qwen2.5-7B-Instruct@bb46c15ee4bb56c5b63245ef50fd7637234d6f75"
 QWEN2_ENCODER = "Qwen/Qwen2.5-0.5B-Instruct@7ae557604adf67be50417f59c2c2f167def9a775"
 
-# A small relative that shares the reasoner's vocabulary. Any other reasoner is its own encoder.
+# A small relative that shares the reasoner's vocabulary. Any other reasoner is its own encoder,
+# with this many layers: of SmolLM3-3B, they are about the paper's 0.6B.
+OWN_ENCODER_LAYERS = 8
 _FAMILY_ENCODERS = {
     r"HuggingFaceTB/SmolLM2-1\.7B-Instruct": SMOL_ENCODER,
     r"Qwen/Qwen2\.5-[\d.]+B-Instruct": QWEN2_ENCODER,
@@ -45,6 +48,17 @@ PRESETS: dict[str, dict[str, Any]] = {
         "suffixes": 8,
         "steps": 30,
         "evaluation_group": 16,
+    },
+    "thinking": {
+        **_BOXED,
+        "model": THINKING_REASONER,
+        "encoder_int8": True,
+        "max_tokens": 1280,
+        "temperature": 0.6,
+        "top_k": 0,
+        "top_p": 0.95,
+        "cut_unit": "paragraph",
+        "allow_single_class": True,
     },
     "reproduction": {
         **_BOXED,
@@ -136,7 +150,10 @@ class Recipe(Correction):
 
     model: str = SMOL_REASONER
     encoder: str | None = None
+    encoder_layers: Count | None = None
+    encoder_int8: bool = False
     encoder_alignment: Literal["tokens", "characters"] = "tokens"
+    thinking: bool | None = None
     template_options: dict[str, Any] = {}
     prompt_suffix: str = ""
     extractor: Literal["box", "final", "whole"] = "final"
@@ -151,9 +168,14 @@ class Recipe(Correction):
 
     @property
     def encoder_name(self) -> str:
+        return self.separate_encoder or self.model
+
+    @property
+    def separate_encoder(self) -> str | None:
+        """The one that is named, or else a small relative of the reasoner."""
         name = self.model.partition("@")[0]
         relatives = (e for family, e in _FAMILY_ENCODERS.items() if re.fullmatch(family, name))
-        return self.encoder or next(relatives, self.model)
+        return self.encoder or next(relatives, None)
 
 
 class Runtime(Settings):
@@ -198,6 +220,7 @@ class Config(Recipe, Runtime):
     batch_size: Count = 8
     ppo_epochs: Count = 4
     gate_epochs: Count = 20
+    allow_single_class: bool = False
     learning_rate: float = Field(1e-3, gt=0)
     rescue_rollouts: int = Field(64, ge=0)
     evaluation_group: Count = 2

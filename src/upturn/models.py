@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from typing import Any, Self
 
-from upturn.config import Recipe, Runtime
+from upturn.config import OWN_ENCODER_LAYERS, Recipe, Runtime
 from upturn.engines import hardware
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.encoder import Encoder
@@ -36,11 +36,16 @@ class Models:
             Checkpoint.open(name, runtime.trust_remote_code)
             for name in (recipe.model, recipe.encoder_name)
         )
+        layers = recipe.encoder_layers
+        if not (layers or recipe.separate_encoder):
+            layers = min(OWN_ENCODER_LAYERS, encoder.config.num_hidden_layers)
         self.recipe = recipe.model_copy(
-            update={"model": reasoner.pinned, "encoder": encoder.pinned}
+            update={"model": reasoner.pinned, "encoder": encoder.pinned, "encoder_layers": layers}
         )
         self.reasoner = Reasoner(reasoner, self.recipe, runtime.sampling_seed)
-        self.encoder = Encoder(encoder, hardware.choose_device(runtime.device))
+        self.encoder = Encoder(
+            encoder, hardware.choose_device(runtime.device), layers, recipe.encoder_int8
+        )
         self._resources = ExitStack()
         if recipe.encoder_alignment == "tokens":
             if not reasoner.tokenizer.get_vocab().items() <= encoder.tokenizer.get_vocab().items():
@@ -48,8 +53,8 @@ class Models:
                     f"The encoder {encoder.name} does not share the vocabulary of {reasoner.name}. "
                     'Choose another, or set encoder_alignment = "characters".'
                 )
-            if encoder.context < self.reasoner.context:
-                self.reasoner.limit_context(encoder.context, encoder.name)
+            if encoder.cached_context < self.reasoner.context:
+                self.reasoner.limit_context(encoder.cached_context, encoder.name)
 
     def check_heads(self, saved: SavedHeads, recipe: Recipe) -> None:
         trained, encoder = saved.card, self.encoder.checkpoint
@@ -57,6 +62,12 @@ class Models:
             raise InputError(
                 f"These heads were trained on the encoder {trained.recipe.encoder}, and cannot "
                 f"read {encoder.pinned}, whose files differ. Leave --encoder out, or retrain."
+            )
+        layers = trained.recipe.encoder_layers or encoder.config.num_hidden_layers
+        if layers != self.encoder.layers:
+            raise InputError(
+                f"These heads were trained on {layers} layers of their encoder, and cannot read "
+                f"{self.encoder.layers}. Leave encoder_layers out, or retrain."
             )
         for name in ("gate", "gate_features", "policy", "more_instructions"):
             if getattr(recipe, name) != getattr(trained.recipe, name):

@@ -72,7 +72,7 @@ def cutting_at(policy: Policy, cut: int) -> Policy:
 def action_menu(reasoner: Reasoner, rollout: Rollout) -> list[Action]:
     budget, room = reasoner.recipe.max_tokens, reasoner.context - len(rollout.prompt_ids)
     menu = [restart_action(budget), *forcing(reasoner, rollout), *rollout.actions]
-    for index, turn in enumerate(reasoner.more_turns, 1):
+    for index, turn in enumerate(reasoner.turns(rollout.prompt_ids)[1:], 1):
         menu += turn_actions(rollout.boundaries, turn, budget, room, turn_name(index))
     return menu
 

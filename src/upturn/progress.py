@@ -1,6 +1,7 @@
 """The progress of a stage on stderr: a bar on a terminal, a log line now and then elsewhere."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Iterator
@@ -16,6 +17,19 @@ log = logging.getLogger(__name__)
 stderr = Console(stderr=True)
 
 LOG_EVERY_SECONDS = 30
+
+
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        stderr.out(self.format(record), highlight=False)
+
+
+def log_to_stderr() -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    logger = logging.getLogger("upturn")
+    logger.setLevel(logging.INFO)
+    logger.handlers = [_AboveTheBar()]
+    logger.propagate = False
 
 
 class Pace:

@@ -34,7 +34,7 @@ class Reader:
         self._store = store
         self._meter = meter
         self._reasoner_chat = respell
-        self._identity = encoder.checkpoint.fingerprint, encoder.precision
+        self._identity = encoder.identity
         self._tokenizer = encoder.checkpoint.tokenizer.backend_tokenizer
 
     def read(self, rollouts: Sequence[Rollout]) -> list[Features]:
@@ -50,10 +50,10 @@ class Reader:
         vectors: dict[str, np.ndarray] = {}
         missing = {}
         for key, (ids, lengths) in zip(keys, wanted, strict=True):
-            if len(prompt_ids) + len(ids) > self._encoder.checkpoint.context:
+            if len(prompt_ids) + len(ids) > self._encoder.checkpoint.cached_context:
                 raise InputError(
                     f"The encoder needs {len(prompt_ids) + len(ids)} tokens for a response, and "
-                    f"its context is {self._encoder.checkpoint.context}. Lower --max-tokens."
+                    f"its context is {self._encoder.checkpoint.cached_context}. Lower --max-tokens."
                 )
             found = self._store.features(key, width) if self._store else None
             if not ids:
@@ -74,9 +74,10 @@ class Reader:
         features = []
         for rollout, key, (ids, _) in zip(rollouts, keys, wanted, strict=True):
             states, num_cuts = torch.from_numpy(vectors[key]), len(rollout.actions)
-            named = dict(zip(SUMMARIES, states[-len(SUMMARIES) :], strict=True))
-            if len(states) > num_cuts + len(SUMMARIES):
-                named["answer"] = states[num_cuts]
+            rest = states[num_cuts:].clone()  # a view would keep every cut's feature in memory
+            named = dict(zip(SUMMARIES, rest[-len(SUMMARIES) :], strict=True))
+            if len(rest) > len(SUMMARIES):
+                named["answer"] = rest[0]
             logprob = rollout.generation.mean_logprob
             named["logprob"] = torch.tensor([torch.nan if logprob is None else logprob])
             features.append(Features(states[:num_cuts], named, len(prompt_ids + ids) if ids else 0))

@@ -1,9 +1,12 @@
 """The frozen model that writes: whole rollouts, and new endings for their cuts."""
 
 import copy
+import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -13,9 +16,11 @@ from upturn.engines.protocol import Chunk, FinishReason, Request, Sampling, Toke
 from upturn.errors import InputError
 from upturn.hashing import digest
 from upturn.method.actions import Action, turn_actions
-from upturn.method.chat import Chat, Messages
+from upturn.method.chat import Chat, Messages, Turn
 from upturn.method.cuts import Boundary, Transcript, evenly
 from upturn.tasks.extract import Answer, extract
+
+log = logging.getLogger(__name__)
 
 # No tokenizer that we know packs more characters than this into a token of ordinary text.
 MAX_CHARS_PER_TOKEN = 32
@@ -68,7 +73,9 @@ class Reasoner:
 
     def __init__(self, checkpoint: Checkpoint, recipe: Recipe, sampling_seed: int) -> None:
         self.checkpoint = checkpoint
-        self.chat = Chat(checkpoint.tokenizer, recipe.template_options)
+        self.chat = Chat(checkpoint.tokenizer, recipe.template_options, recipe.thinking)
+        if recipe.thinking and not self.chat.thinking.opened_by:
+            log.warning("The template of %s has no thinking to turn on.", checkpoint.name)
         self._follow(recipe)
         self._seed = sampling_seed
         self._stop_ids = checkpoint.stop_ids
@@ -85,9 +92,13 @@ class Reasoner:
 
     def _follow(self, recipe: Recipe) -> None:
         self.recipe = recipe
-        self.turn = self.chat.turn(recipe.instruction)
-        self.more_turns = [self.chat.turn(text) for text in recipe.more_instructions]
         self._sampling = Sampling(recipe.temperature, recipe.top_k, recipe.top_p)
+        self.turns(())  # so that a template that cannot give them is refused now
+
+    def turns(self, prompt_ids: TokenIds) -> list[Turn]:
+        """The turn of the recipe's instruction, then those of any further ones."""
+        instructions = self.recipe.instruction, *self.recipe.more_instructions
+        return [self.chat.turn(text, prompt_ids) for text in instructions]
 
     def limit_context(self, context: int, owner: str) -> None:
         self.context, self._context_owner = context, owner
@@ -97,7 +108,8 @@ class Reasoner:
                 f"the {context}-token context of {owner}. Lower --max-tokens."
             )
 
-    def prompt_ids(self, question: str | Messages) -> TokenIds:
+    def prompt_ids(self, question: str | Messages, today: date | None = None) -> TokenIds:
+        """Without `today`, a template that prints the date gets a fixed one."""
         messages = (
             [{"role": "user", "content": question}] if isinstance(question, str) else question
         )
@@ -119,7 +131,7 @@ class Reasoner:
                 f"context of {self._context_owner}."
             )
         last = {"role": "user", "content": question + self.recipe.prompt_suffix}
-        ids = self.chat.prompt_ids([*messages[:-1], last])
+        ids = self.chat.prompt_ids([*messages[:-1], last], today)
         if len(ids) + self.recipe.max_tokens > self.context:
             raise InputError(
                 f"A prompt of {len(ids)} tokens and a budget of {self.recipe.max_tokens} exceed "
@@ -139,13 +151,16 @@ class Reasoner:
         prompt_ids = action.prompt_ids(rollout.prompt_ids, rollout.generation.token_ids)
         return self._request(prompt_ids, action.budget, samples, rollout.prompt_ids)
 
-    def rollout(self, prompt_ids: TokenIds, whole: Chunk) -> Rollout:
-        generation = self._generation(whole, self._answer_of_rollout)
+    def rollout(self, prompt_ids: TokenIds, whole: Chunk, end_known: bool = True) -> Rollout:
+        """Without `end_known`, the sample's stop token is ours and not the model's."""
+        find_answer = partial(self._answer_of_rollout, end_known=end_known)
+        generation = self._generation(prompt_ids, whole, find_answer)
+        turn = self.turns(prompt_ids)[0]
         num_readable = self._num_readable(whole.token_ids)
         found = generation.transcript.boundaries(self.recipe.cut_unit)
         readable = {b.index: b for b in found if b.index <= num_readable}
         room, budget = self.context - len(prompt_ids), self.recipe.max_tokens
-        usable = turn_actions(list(readable.values()), self.turn, budget, room)
+        usable = turn_actions(list(readable.values()), turn, budget, room)
         boundaries = evenly([readable[action.cut] for action in usable], self.recipe.max_cuts)
         why_no_action = None
         if not found:
@@ -154,14 +169,15 @@ class Reasoner:
             why_no_action = "unknown_token"
         elif not usable:
             why_no_action = "no_room_for_turn"
-        actions = turn_actions(boundaries, self.turn, budget, room)
+        actions = turn_actions(boundaries, turn, budget, room)
         return Rollout(prompt_ids, generation, boundaries, actions, why_no_action, num_readable)
 
     def given(self, prompt_ids: TokenIds, response: str | Sequence[int]) -> Rollout:
         """A response that the caller already has. Text counts as finished; IDs, if they stop."""
         if isinstance(response, str):
-            response = (*self.chat.response_ids(response), self._stop_ids[-1])
-        ids = tuple(response)
+            ids = (*self.chat.response_ids(response), self._stop_ids[-1])
+        else:
+            ids = tuple(response)
         if not 0 < len(ids) <= self.recipe.max_tokens:
             raise InputError(
                 f"The response has {len(ids)} tokens, and max_tokens is {self.recipe.max_tokens}."
@@ -169,7 +185,7 @@ class Reasoner:
         if not all(0 <= token < self.checkpoint.config.vocab_size for token in ids):
             raise InputError("The response holds a token ID outside the model's vocabulary.")
         reason: FinishReason = "stop" if ids[-1] in self._stop_ids else "length"
-        return self.rollout(prompt_ids, Chunk(0, ids, None, reason))
+        return self.rollout(prompt_ids, Chunk(0, ids, None, reason), not isinstance(response, str))
 
     def ending(self, rollout: Rollout, action: Action, suffix: Chunk) -> Rollout:
         """What an action leads to: the kept tokens, the inserted ones and the suffix."""
@@ -183,31 +199,40 @@ class Reasoner:
 
         def find_answer(transcript: Transcript, stopped: bool) -> Answer | None:
             text, start = transcript.text, len(transcript.text_before(action.start))
+            in_think = action.ending_in_think
             if action.name == "force":  # the model may run on after the answer that was forced
                 end = _FORCED_ANSWER.match(text, start)
                 text, stopped = (text[: end.end()], True) if end else (text, stopped)
-                start = len(transcript.text_before(action.cut))
+                start, in_think = len(transcript.text_before(action.cut)), action.cut_in_think
             elif not action.new_turn:
                 return self._answer_of_rollout(transcript, stopped)
             # These answer for themselves: nothing in the kept text counts.
             answer = stopped and extract(
-                text[start:], self.recipe.extractor, action.ending_in_think
+                text[start:], self.recipe.extractor, in_think, self.chat.thinking, stopped=True
             )
-            return Answer(answer.text, start + answer.end) if answer else None
+            return replace(answer, end=start + answer.end) if answer else None
 
         whole = Chunk(suffix.sample, ids, logprobs, suffix.finish_reason)
-        generation = self._generation(whole, find_answer)
+        generation = self._generation(rollout.prompt_ids, whole, find_answer)
         return Rollout(rollout.prompt_ids, generation, [], [], None, self._num_readable(ids))
 
     def _num_readable(self, token_ids: TokenIds) -> int:
         unknown = (i for i, token in enumerate(token_ids) if token >= self._vocabulary_size)
         return next(unknown, len(token_ids))
 
-    def _answer_of_rollout(self, transcript: Transcript, stopped: bool) -> Answer | None:
+    def _answer_of_rollout(
+        self, transcript: Transcript, stopped: bool, end_known: bool = True
+    ) -> Answer | None:
         """An unfinished trace has no answer, whatever numbers it holds."""
         if not stopped:
             return None
-        return extract(transcript.text, self.recipe.extractor, self.chat.opens_think)
+        return extract(
+            transcript.text,
+            self.recipe.extractor,
+            transcript.starts_in_think,
+            self.chat.thinking,
+            end_known,
+        )
 
     def _request(
         self, prompt_ids: TokenIds, budget: int, samples: Sequence[int], question_ids: TokenIds
@@ -218,12 +243,15 @@ class Reasoner:
         )
 
     def _generation(
-        self, whole: Chunk, find_answer: Callable[[Transcript, bool], Answer | None]
+        self,
+        prompt_ids: TokenIds,
+        whole: Chunk,
+        find_answer: Callable[[Transcript, bool], Answer | None],
     ) -> Generation:
         assert whole.finish_reason
         stopped = whole.finish_reason == "stop"
         pieces = self.chat.pieces(whole.token_ids[:-1] if stopped else whole.token_ids)
-        transcript = Transcript(pieces, self.chat.opens_think)
+        transcript = Transcript(pieces, self.chat.opens_think(prompt_ids), self.chat.thinking)
         answer = find_answer(transcript, stopped)
         return Generation(
             whole.sample,

@@ -131,6 +131,7 @@ def _one_seed(plan: Plan, verify: Verify, seed: int, folder: RunFolder) -> Outco
             _save_those_with_a_signal(correctors, outcome["training"], plan, seed, folder)
         except RunFailed as failure:
             outcome.update(status=failure.status, message=failure.message)
+    outcome["single_class_gates"] = [n for n, c in correctors.items() if c.heads.gate_single_class]
     if correctors and plan.evaluation:
         comparison = Comparison(
             correctors,
@@ -206,6 +207,9 @@ def _several_seeds(plan: Plan, verify: Verify, folder: RunFolder) -> Outcome:
     return {
         **summary,
         "failed_seeds": list(failed),
+        "single_class_gates": sorted(
+            {name for each in outcomes.values() for name in each.get("single_class_gates", ())}
+        ),
         "seeds": {
             str(seed): {
                 "status": each["status"],
@@ -228,6 +232,7 @@ def _with_card(corrector: Corrector, plan: Plan, seed: int) -> SavedHeads:
         encoder_hash=models.encoder.checkpoint.fingerprint,
         vocabulary_hash=models.reasoner.checkpoint.vocabulary_hash,
         gate_temperature=heads.gate_temperature,
+        gate_single_class=heads.gate_single_class,
         training={"seed": seed, "config": _settings(plan), "provenance": _provenance(plan)},
         seen_questions=[question.id for question in plan.train + plan.calibration],
     )
@@ -247,6 +252,7 @@ def _identity(plan: Plan) -> dict[str, Any]:
         **{name: value for name, value in _settings(plan).items() if name not in _FREE_SETTINGS},
         "model_hash": info.identity,
         "precision": info.precision,
+        "tuning": info.tuning,
         "data_hashes": [data["sha256"] for data in plan.data.values()],
         "heads_hashes": {name: saved.fingerprint for name, saved in plan.heads.items()},
     }
@@ -268,6 +274,7 @@ def _provenance(plan: Plan) -> dict[str, Any]:
         "encoder": {
             **describe_checkpoint(models.encoder.checkpoint),
             "precision": models.encoder.precision,
+            "layers": models.encoder.layers,
         },
         "engine": asdict(models.engine.info),
         "heads_hashes": {name: saved.fingerprint for name, saved in plan.heads.items()},

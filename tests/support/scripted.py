@@ -3,7 +3,7 @@
 import random
 import re
 
-from support.tiny import EOS, decode, encode
+from support.tiny import TOKENIZER
 from upturn.engines.protocol import Chunk, EngineInfo
 from upturn.errors import EngineError
 
@@ -32,9 +32,13 @@ def no_cut_rescues(prompt, rng):
 class ScriptedEngine:
     """`script` maps a prompt's text and a seeded generator to text, or to token IDs."""
 
-    def __init__(self, script=one_cut_rescues, fail_after=None, identity="scripted"):
+    def __init__(
+        self, script=one_cut_rescues, fail_after=None, identity="scripted", tokenizer=TOKENIZER
+    ):
         self.info = EngineInfo("scripted", identity, "exact")
         self.script = script
+        self.tokenizer = tokenizer.backend_tokenizer
+        self.eos = tokenizer.eos_token_id
         self.fail_after = fail_after
         self.requests = []
         self.generated = []  # (prompt IDs, sample)
@@ -46,10 +50,13 @@ class ScriptedEngine:
                 listener(EngineError("The scripted engine died."))
                 break
             self.generated.append((request.prompt_ids, sample))
-            reply = self.script(decode(request.prompt_ids), random.Random(request.seed_of(sample)))
-            ids = (*(encode(reply) if isinstance(reply, str) else reply), EOS)[: request.max_tokens]
+            prompt = self.tokenizer.decode(list(request.prompt_ids), skip_special_tokens=False)
+            reply = self.script(prompt, random.Random(request.seed_of(sample)))
+            if isinstance(reply, str):
+                reply = self.tokenizer.encode(reply, add_special_tokens=False).ids
+            ids = (*reply, self.eos)[: request.max_tokens]
             listener(Chunk(sample, ids[:1]))
-            listener(Chunk(sample, ids[1:], None, "stop" if ids[-1] == EOS else "length"))
+            listener(Chunk(sample, ids[1:], None, "stop" if ids[-1] == self.eos else "length"))
         return lambda: None
 
     def close(self):

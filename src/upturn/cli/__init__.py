@@ -1,14 +1,13 @@
 """The `upturn` command. Each subcommand imports its work late, so that help is instant."""
 
 import logging
-import os
 import sys
 
 import typer
 
 from upturn.cli import ask, bench, cache, data, demo, grade, report, run, serve
 from upturn.errors import InputError, RunFailed, UpturnError
-from upturn.progress import stderr
+from upturn.progress import log_to_stderr
 
 app = typer.Typer(
     help="Make a frozen language model correct itself. Start with: upturn demo",
@@ -29,19 +28,10 @@ app.command("bench")(bench.bench)
 app.command("cache")(cache.cache)
 
 
-class _AboveTheBar(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        stderr.out(self.format(record), highlight=False)
-
-
 def main() -> None:
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    log = logging.getLogger("upturn")
-    log.setLevel(logging.INFO)
-    log.handlers = [_AboveTheBar()]
-    log.propagate = False
+    log_to_stderr()
     try:
         app()
     except (UpturnError, OSError) as error:
-        log.error("Error: %s", error)
+        logging.getLogger("upturn").error("Error: %s", error)
         sys.exit(2 if isinstance(error, InputError) else 3 if isinstance(error, RunFailed) else 1)

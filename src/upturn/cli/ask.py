@@ -31,6 +31,7 @@ def ask(
     trust_remote_code: options.TrustRemoteCode = None,
     max_tokens: options.MaxTokens = None,
     threshold: options.Threshold = None,
+    thinking: options.Thinking = None,
     seed: options.SamplingSeed = None,
     as_json: options.Json = False,
 ) -> None:

@@ -30,6 +30,7 @@ def demo(
     trust_remote_code: options.TrustRemoteCode = None,
     max_tokens: options.MaxTokens = None,
     threshold: options.Threshold = None,
+    thinking: options.Thinking = None,
     seed: options.SamplingSeed = None,
 ) -> None:
     """Answer four built-in questions, showing each gate score, cut and correction."""

@@ -31,8 +31,9 @@ def grade(
         gold = columns.gold_of(row, columns.find_column(row, answer_names))
         if not gold:
             raise InputError(f"{row.place}: the gold answer is empty.")
-        finished = row.cells.get("finish_reason") != "length"
-        answer = extract(response, "box" if box_only else "final") if finished else None
+        reason, answer = row.cells.get("finish_reason"), None
+        if reason != "length":
+            answer = extract(response, "box" if box_only else "final", stopped=reason == "stop")
         cases.append((answer.text if answer else None, gold))
     num_correct = 0
     with closing(Verifier()) as verify:

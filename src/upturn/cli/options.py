@@ -22,6 +22,14 @@ TrustRemoteCode = Annotated[
     bool | None,
     Option("--trust-remote-code", help="Let a model run the Python code that it comes with."),
 ]
+Thinking = Annotated[
+    bool | None,
+    Option(
+        "--thinking/--no-thinking",
+        help="Turn the model's thinking on or off. Unless given, its template decides.",
+        show_default=False,
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON, an object a line.")]
 
 MODEL_FLAGS = (
@@ -31,6 +39,7 @@ MODEL_FLAGS = (
     "device",
     "max_tokens",
     "threshold",
+    "thinking",
     "seed",
     "trust_remote_code",
 )

@@ -27,6 +27,9 @@ def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
         ] = None,
         model: options.Model = None,
         encoder: Annotated[str | None, Option(help="The model that the heads read.")] = None,
+        encoder_layers: Annotated[
+            int | None, Option(help="Load only this many of its first layers.")
+        ] = None,
         engine: options.Engine = None,
         device: options.Device = None,
         trust_remote_code: options.TrustRemoteCode = None,
@@ -48,6 +51,7 @@ def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
         steps: Annotated[int | None, Option(help="Steps of the cut policy.")] = None,
         max_tokens: options.MaxTokens = None,
         threshold: options.Threshold = None,
+        thinking: options.Thinking = None,
         evaluation_group: Annotated[
             int | None, Option(help="The N of Base@2N against UPTURN@N.")
         ] = None,

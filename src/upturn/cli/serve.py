@@ -25,6 +25,7 @@ def serve(
     trust_remote_code: options.TrustRemoteCode = None,
     max_tokens: options.MaxTokens = None,
     threshold: options.Threshold = None,
+    thinking: options.Thinking = None,
 ) -> None:
     """Serve corrected answers through the OpenAI API. UPTURN_API_KEY, if set, guards it."""
     flags = {k: v for k, v in options.given(locals()).items() if k in options.MODEL_FLAGS}

@@ -58,9 +58,29 @@ class Checkpoint:
     def tokenizer(self) -> Any:
         return self._read(transformers.AutoTokenizer)
 
+    def config_of_first(self, layers: int) -> Any:
+        """The settings of a model that ends after so many layers."""
+        whole = self._read(transformers.AutoConfig)
+        config = whole.get_text_config()
+        available, config.num_hidden_layers = config.num_hidden_layers, layers
+        if len(getattr(config, "layer_types", None) or ()) == available > layers:
+            config.layer_types = config.layer_types[:layers]
+        return whole
+
     @property
     def context(self) -> int:
         return int(self.config.max_position_embeddings)
+
+    @property
+    def cached_context(self) -> int:
+        """The part of the context in which transformers' cached keys stay valid.
+
+        Past its original length, `longrope` turns every position by other angles.
+        """
+        rope = getattr(self.config, "rope_parameters", None) or {}
+        if rope.get("rope_type") == "longrope":
+            return int(rope["original_max_position_embeddings"])
+        return self.context
 
     @cached_property
     def vocabulary_hash(self) -> str:

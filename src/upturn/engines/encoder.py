@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -10,29 +10,51 @@ import numpy as np
 import torch
 import transformers
 
-from upturn.engines import cores, hardware
+from upturn.engines import cores, hardware, torch_int8
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.kv_batch import cache_keyword
 from upturn.engines.protocol import TokenIds
-from upturn.errors import EngineError
+from upturn.errors import EngineError, InputError
 
 # Of a whole response: its last token and its mean, two thirds of the way up the layers.
 SUMMARIES = ("middle_end", "middle_mean")
+# Read at a time. Attention's mask has this many rows, which keeps memory linear in length.
+CHUNK_TOKENS = 512
 
 
 class Encoder:
-    """Loads the model without its output layer, at the first read, so it computes no logits."""
+    """Loads the model without its output layer, at the first read, so it computes no logits.
 
-    def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
+    With `layers`, it loads only that many of the first. `int8` applies on an x86 processor.
+    """
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        device: torch.device,
+        layers: int | None = None,
+        int8: bool = False,
+    ) -> None:
         self.checkpoint = checkpoint
         self.width = int(checkpoint.config.hidden_size)
-        self._middle_layer = round(2 / 3 * checkpoint.config.num_hidden_layers)
+        available = int(checkpoint.config.num_hidden_layers)
+        self.layers = layers or available
+        if self.layers > available:
+            raise InputError(f"encoder_layers is {layers}, and {checkpoint.name} has {available}.")
+        self._middle_layer = round(2 / 3 * self.layers)
         self._device = device
-        self._dtype = hardware.best_dtype(device)
-        self.precision = hardware.dtype_name(self._dtype)
+        self._int8 = int8 and torch_int8.runs_on(device)
+        self._dtype = torch.float32 if self._int8 else hardware.best_dtype(device)
+        self.precision = "int8" if self._int8 else hardware.dtype_name(self._dtype)
         self._model: Any = None
         self._lock = threading.Lock()
         self._closed = False
+
+    @property
+    def identity(self) -> tuple[str | int, ...]:
+        """All that decides its features."""
+        is_whole = self.layers == self.checkpoint.config.num_hidden_layers
+        return self.checkpoint.fingerprint, self.precision, *([] if is_whole else [self.layers])
 
     @torch.inference_mode()
     def read(
@@ -43,32 +65,46 @@ class Encoder:
         The prompt is read once for all responses, and each response once for all its rows.
         """
         with cores.claimed() if self._device.type == "cpu" else nullcontext(), self._lock:
-            prompt_cache = transformers.DynamicCache(config=self.checkpoint.config)
-            self._forward(prompt_ids, prompt_cache)
-            features = []
-            for response_ids, lengths in responses:
-                output = self._forward(response_ids, copy.deepcopy(prompt_cache))
-                last = output.last_hidden_state[0].float()  # (T, d)
-                middle = output.hidden_states[self._middle_layer][0].float()
-                summaries = torch.stack([middle[-1], middle.mean(0)])
-                rows = torch.cat([last[[length - 1 for length in lengths]], summaries])
-                features.append(rows.cpu().numpy())
-            return features
+            prompt_cache = transformers.DynamicCache(config=self._loaded().config)
+            for _ in self._chunks(prompt_ids, prompt_cache):
+                pass
+            return [self._features(*each, copy.deepcopy(prompt_cache)) for each in responses]
 
     def close(self) -> None:
         self._closed = True  # first, so that threads queued at the lock give up
         with self._lock:
             self._model = None
 
-    def _forward(self, token_ids: TokenIds, cache: Any) -> Any:
+    def _features(self, token_ids: TokenIds, lengths: Sequence[int], cache: Any) -> np.ndarray:
+        rows = torch.zeros(len(lengths) + len(SUMMARIES), self.width)
+        places = torch.tensor(lengths, dtype=torch.long) - 1
+        for start, output in self._chunks(token_ids, cache):
+            last = output.last_hidden_state[0].float().cpu()  # (T, d)
+            middle = output.hidden_states[self._middle_layer][0].float().cpu()
+            inside = (start <= places) & (places < start + len(last))
+            rows[: len(lengths)][inside] = last[places[inside] - start]
+            rows[-2] = middle[-1]
+            rows[-1] += middle.sum(0) / len(token_ids)
+        return rows.numpy()
+
+    def _chunks(self, token_ids: TokenIds, cache: Any) -> Iterator[tuple[int, Any]]:
+        """Where each chunk starts, and the model's output for it."""
+        for start in range(0, len(token_ids), CHUNK_TOKENS):
+            model = self._loaded()
+            ids = torch.tensor([token_ids[start : start + CHUNK_TOKENS]], device=self._device)
+            inputs = {cache_keyword(model): cache}
+            try:
+                yield start, model(ids, use_cache=True, output_hidden_states=True, **inputs)
+            except (RuntimeError, MemoryError) as error:
+                raise hardware.failure("encoder", error) from error
+
+    def _loaded(self) -> Any:
         if self._closed:
             raise EngineError("The encoder was closed.")
         if self._model is None:
-            model = self.checkpoint.load(transformers.AutoModel, dtype=self._dtype)
-            self._model = model.to(self._device)
-        ids = torch.tensor([token_ids], device=self._device)
-        inputs = {cache_keyword(self._model): cache}
-        try:
-            return self._model(ids, use_cache=True, output_hidden_states=True, **inputs)
-        except (RuntimeError, MemoryError) as error:
-            raise hardware.failure("encoder", error) from error
+            config = self.checkpoint.config_of_first(self.layers)
+            # Rounding starts from the weights as they lie on disk, with no float32 copy of them.
+            dtype = "auto" if self._int8 else self._dtype
+            model = self.checkpoint.load(transformers.AutoModel, config=config, dtype=dtype)
+            self._model = torch_int8.quantized(model) if self._int8 else model.to(self._device)
+        return self._model

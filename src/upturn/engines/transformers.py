@@ -42,8 +42,14 @@ class TransformersEngine(SteppedEngine):
         self._device = device
         self._dtype = hardware.best_dtype(device)
         self._unload()
+        limit = checkpoint.cached_context
         super().__init__(
-            EngineInfo("transformers", checkpoint.fingerprint, hardware.dtype_name(self._dtype))
+            EngineInfo(
+                "transformers",
+                checkpoint.fingerprint,
+                hardware.dtype_name(self._dtype),
+                limit if limit < checkpoint.context else None,
+            )
         )
 
     def _load(self) -> None:

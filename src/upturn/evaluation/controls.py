@@ -31,7 +31,7 @@ def control(name: str, corrector: Corrector, is_right: Callable[[str | None], bo
     # With no cut, L_max - t may be nothing, so these two get the rest of the allowance.
     def turn_after(rollout: Rollout, _: Features) -> list[Action]:
         end = rollout.generation.transcript.boundary_at(rollout.generation.num_text_tokens)
-        return [turn_action(name, end, reasoner.turn, recipe.max_tokens)]
+        return [turn_action(name, end, reasoner.turns(rollout.prompt_ids)[0], recipe.max_tokens)]
 
     def wait(rollout: Rollout, _: Features) -> list[Action]:
         return [

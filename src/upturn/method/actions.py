@@ -59,4 +59,5 @@ def force_action(chat: Chat, transcript: Transcript, max_tokens: int, boxed: boo
     reserve = min(FORCE_RESERVE[boxed], max_tokens // 2)
     boundary = transcript.boundary_at(max_tokens - reserve)
     closing = chat.close_think_ids if boundary.in_think else chat.inline("\n\n")
-    return Action("force", boundary.index, closing + chat.inline(FORCE_PHRASE[boxed]), reserve)
+    inserted_ids = closing + chat.inline(FORCE_PHRASE[boxed])
+    return Action("force", boundary.index, inserted_ids, reserve, cut_in_think=boundary.in_think)

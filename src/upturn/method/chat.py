@@ -2,23 +2,26 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import jinja2
 import tokenizers
 
 from upturn.errors import InputError
+from upturn.method.decoding import Decoder
+from upturn.thinking import Thinking
 
 Messages = Sequence[Mapping[str, str]]
 
-CLOSE_THINK = "\n</think>\n\n"
 # Some templates print today's date, which would change every prompt, and every key, overnight.
 TEMPLATE_DATE = date(2024, 7, 26)
 _TODAY = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
+# Enough of a prompt's end to hold the opening of the assistant's turn.
+_OPENING_TOKENS = 64
 
 _QUESTION, _ANSWER, _FOLLOW_UP = "UpturnQuestion", "UpturnAnswer", "UpturnFollowUp"
 # Unicode reserves these two code points for internal use.
@@ -35,50 +38,73 @@ class Turn:
 
 
 class Chat:
-    def __init__(self, tokenizer: Any, template_options: Mapping[str, Any] | None = None) -> None:
+    """`think` turns the model's thinking on or off. None leaves that to its template."""
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        template_options: Mapping[str, Any] | None = None,
+        think: bool | None = None,
+    ) -> None:
         if not tokenizer.chat_template:
             raise InputError("The model has no chat template, so no turn can be inserted.")
         self._tokenizer = tokenizer
-        dated = _TODAY.sub(
-            lambda call: json.dumps(TEMPLATE_DATE.strftime(call[2])), tokenizer.get_chat_template()
+        self._options = dict(template_options or {})
+        self._template = self._options.pop("chat_template", None) or tokenizer.get_chat_template()
+        added = [text for text in tokenizer.get_added_vocab() if text.strip()]
+        self._marker = re.compile("|".join(map(re.escape, [*added, "\ufdd0"])))
+        question = self._two_turns("")[:1]
+        self.thinking = Thinking.of_model(
+            self._template, added, lambda options: self._apply_template(question, options)
         )
-        self._options = {"chat_template": dated, **(template_options or {})}
-        markers = [text for text in tokenizer.get_added_vocab() if text.strip()]
-        self._marker = re.compile("|".join(map(re.escape, [*markers, "\ufdd0"])))
-        opening = self._render([{"role": "user", "content": _QUESTION}])
-        self.opens_think = _leaves_think_open(opening.partition(_QUESTION)[2])
+        self._think = think
+        # A system message can switch thinking too, so a prompt's own end says which mode it is in.
+        self._openings = {
+            mode: self._render(question, mode).partition(_QUESTION)[2]
+            for mode in ((think, True, False) if self.thinking.switch else (think,))
+        }
+        self._turns = lru_cache(maxsize=64)(self._turn)
 
     @cached_property
     def close_think_ids(self) -> tuple[int, ...]:
-        return self._encode(CLOSE_THINK, [])
+        return self._encode(self.thinking.closing_text, [])
 
-    def prompt_ids(self, messages: Messages) -> tuple[int, ...]:
+    def prompt_ids(self, messages: Messages, today: date | None = None) -> tuple[int, ...]:
         literals: list[str] = []
         escaped = [
             {**message, "content": self._escape(message["content"], literals)}
             for message in messages
         ]
-        return self._encode(self._render(escaped), literals)
+        return self._encode(self._render(escaped, self._think, today), literals)
 
-    def turn(self, instruction: str) -> Turn:
+    def opens_think(self, prompt_ids: Sequence[int]) -> bool:
+        return self.thinking.is_open_after(self.decode(prompt_ids[-_OPENING_TOKENS:]))
+
+    def turn(self, instruction: str, prompt_ids: Sequence[int] = ()) -> Turn:
+        """The next turn thinks, or does not, as the one that `prompt_ids` opened."""
+        end = self.decode(prompt_ids[-_OPENING_TOKENS:])
+        modes = (mode for mode, opening in self._openings.items() if end.endswith(opening))
+        return self._turns(instruction, next(modes, self._think))
+
+    def _turn(self, instruction: str, think: bool | None) -> Turn:
         """Rendered around a placeholder, so that no real prefix ever meets the template.
 
         There is no system message either: some templates would repeat it in the new turn.
         """
         literals: list[str] = []
-        marked = self._render(self._two_turns(_FOLLOW_UP)).partition(_ANSWER)[2]
+        marked = self._render(self._two_turns(_FOLLOW_UP), think).partition(_ANSWER)[2]
         closing, follow_up, opening = marked.partition(_FOLLOW_UP)
         if not (closing and follow_up):
             raise InputError(
                 "The model's chat template cannot give the turn glue: it does not render an "
                 "assistant message and then, set apart from it, a user message."
             )
-        rendered = self._render(self._two_turns(self._escape(instruction, literals)))
+        rendered = self._render(self._two_turns(self._escape(instruction, literals)), think)
         glue = rendered.partition(_ANSWER)[2]
         return Turn(
             self._encode(glue, literals),
-            self._encode(CLOSE_THINK + glue, literals),
-            _leaves_think_open(opening),
+            self._encode(self.thinking.closing_before_turn + glue, literals),
+            self.thinking.is_open_after(opening),
         )
 
     def inline(self, text: str) -> tuple[int, ...]:
@@ -87,24 +113,23 @@ class Chat:
         return self._encode(self._escape(text, literals), literals)
 
     def response_ids(self, text: str) -> tuple[int, ...]:
-        """For a response that arrives as text. Its think tags are the model's own markers."""
-        parts = re.split("(</?think>)", text)
-        encoded = (self._encode(p, []) if i % 2 else self.inline(p) for i, p in enumerate(parts))
-        return tuple(token for ids in encoded for token in ids)
+        """For a response that arrives as text. The markers of its thinking are the model's own."""
+        ids: list[int] = []
+        for channel, start, end in self.thinking.spans(text):
+            part = text[start:end]
+            ids += self._encode(part, []) if channel == "markup" else self.inline(part)
+        return tuple(ids)
 
     def decode(self, token_ids: Sequence[int]) -> str:
         return str(self._backend.decode(list(token_ids), skip_special_tokens=False))
 
-    def pieces(self, token_ids: Sequence[int]) -> list[str]:
-        """The text that each token adds. A split character belongs to its last token."""
-        return list(map(self.decoder(), token_ids))
-
-    def decoder(self, context: Sequence[int] = ()) -> Callable[[int], str]:
-        """As `pieces`, a token at a time. How a token is spelt can depend on the `context`."""
-        stream = tokenizers.decoders.DecodeStream(skip_special_tokens=False)
-        for token in context:
-            stream.step(self._backend, token)
-        return lambda token: stream.step(self._backend, token) or ""
+    def pieces(self, token_ids: Sequence[int], context: Sequence[int] = ()) -> list[str]:
+        """The text that each token adds."""
+        decoder = Decoder(self.decode, context)
+        pieces = list(map(decoder, token_ids))
+        if pieces:
+            pieces[-1] += decoder.rest()
+        return pieces
 
     @cached_property
     def markers(self) -> list[str]:
@@ -136,11 +161,28 @@ class Chat:
             {"role": "user", "content": instruction},
         ]
 
-    def _render(self, messages: Messages) -> str:
+    def _render(self, messages: Messages, think: bool | None, today: date | None = None) -> str:
+        options: dict[str, Any] = {}
+        if self.thinking.switch and think is not None:
+            options[self.thinking.switch] = think
+        if today:
+            # Llama 3.1 never asks for the date, and has a day in 2024 unless it is told.
+            options["date_string"] = self._options.get("date_string", f"{today:%d %b %Y}")
+        skipping = self.thinking.skipping_text if think is False else ""
+        return self._apply_template(messages, options, today) + skipping
+
+    def _apply_template(
+        self, messages: Messages, options: Mapping[str, Any], today: date | None = None
+    ) -> str:
+        day = today or TEMPLATE_DATE
+        dated = _TODAY.sub(lambda call: json.dumps(day.strftime(call[2])), self._template)
         try:
             return str(
                 self._tokenizer.apply_chat_template(
-                    messages, tokenize=False, add_generation_prompt=True, **self._options
+                    messages,
+                    tokenize=False,
+                    add_generation_prompt=True,
+                    **{"chat_template": dated, **self._options, **options},
                 )
             )
         except jinja2.TemplateError as error:
@@ -164,7 +206,3 @@ class Chat:
             )
             ids += tokenizer.encode(text, add_special_tokens=False).ids
         return tuple(ids)
-
-
-def _leaves_think_open(text: str) -> bool:
-    return text.rfind("<think>") > text.rfind("</think>")

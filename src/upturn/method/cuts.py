@@ -5,8 +5,10 @@ import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-_MARKER = re.compile(r"</?think>|<\|(?:start|channel|message)\|>")
+from upturn.thinking import Span, Thinking
+
 _BREAKS = {
     "paragraph": re.compile(r"\n(?:[^\S\n]*\n)+"),
     "line": re.compile(r"\n(?:[^\S\n]*\n)*"),
@@ -22,19 +24,12 @@ class Boundary:
 class Transcript:
     """A response's text, and which token wrote each character."""
 
-    def __init__(self, pieces: Sequence[str], starts_in_think: bool = False) -> None:
+    def __init__(self, pieces: Sequence[str], starts_in_think: bool, thinking: Thinking) -> None:
+        self.pieces = pieces
         self.text = "".join(pieces)
+        self.starts_in_think = starts_in_think
+        self._thinking = thinking
         self._ends = list(itertools.accumulate(map(len, pieces)))
-        self._marker_ends: list[int] = []
-        self._states = [(starts_in_think, False)]  # in a think block, in a gpt-oss channel header
-        for marker in _MARKER.finditer(self.text):
-            in_think, in_header = self._states[-1]
-            if "think" in marker[0]:
-                in_think = marker[0] == "<think>"
-            else:
-                in_header = marker[0] != "<|message|>"
-            self._marker_ends.append(marker.end())
-            self._states.append((in_think, in_header))
 
     def tokens_for(self, num_chars: int) -> int:
         """The fewest tokens that hold the first `num_chars` characters."""
@@ -53,17 +48,25 @@ class Transcript:
         indices = dict.fromkeys(
             self.tokens_for(gap.end()) for gap in _BREAKS[unit].finditer(self.text, first, last)
         )
-        found = []
-        for index in indices:
-            end = self._chars_before(index)
-            in_think, in_header = self._states[bisect.bisect_right(self._marker_ends, end)]
-            if end < last and not in_header:
-                found.append(Boundary(index, in_think))
-        return found
+        before_last = (index for index in indices if self._chars_before(index) < last)
+        return [found for index in before_last if (found := self.boundary_at(index)).index == index]
 
     def boundary_at(self, index: int) -> Boundary:
-        state = bisect.bisect_right(self._marker_ends, self._chars_before(index))
-        return Boundary(index, self._states[state][0])
+        """At `index`, or else just before the marker or header that a cut there would split."""
+        end = self._chars_before(index)
+        place = bisect.bisect_left(self._spans, end, key=lambda span: span.end)
+        if end and self._spans[place].channel == "markup":
+            markup = self._spans[place]
+            if markup.end == end and place + 1 < len(self._spans):
+                return Boundary(index, self._spans[place + 1].channel == "reasoning")
+            return self.boundary_at(bisect.bisect_right(self._ends, markup.start))
+        return Boundary(
+            index, self._spans[place].channel == "reasoning" if end else self.starts_in_think
+        )
+
+    @cached_property
+    def _spans(self) -> list[Span]:
+        return self._thinking.spans(self.text, self.starts_in_think)
 
     def _chars_before(self, index: int) -> int:
         return self._ends[min(index, len(self._ends)) - 1] if index and self._ends else 0

@@ -41,6 +41,7 @@ class Heads(nn.Module):
         super().__init__()
         self._gate_features = gate_features or ("answer",)
         self.gate_temperature = 1.0
+        self.gate_single_class = False  # it had nothing to tell apart, and passes every answer
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             sizes = [1 if name == "logprob" else width for name in self._gate_features]
@@ -61,8 +62,11 @@ class Heads(nn.Module):
         inputs = self.gate_input(features)
         if inputs is None:
             return 0.0
+        logit = self.gate(inputs).double() / self.gate_temperature
+        if self.gate_single_class:
+            logit = torch.tensor(torch.inf).double()
         # Never rounded up to 1, so that a threshold of 1 corrects everything.
-        return float((self.gate(inputs).double() / self.gate_temperature).clamp_max(30).sigmoid())
+        return float(logit.clamp_max(30).sigmoid())
 
     @torch.no_grad()
     def cut_probabilities(self, cut_features: Tensor) -> Tensor:

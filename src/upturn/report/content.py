@@ -24,8 +24,15 @@ def verdict(outcome: Outcome) -> list[str]:
     said = []
     if outcome["status"] != "success":
         said.append(f"Failed ({outcome['status']}). {outcome['message']}")
+    elif not outcome["strategies"]:
+        said.append("The heads are trained, and have not been evaluated.")
+    gates = [
+        f"The gate of {name} saw only one class of answers in training, so it passes every answer "
+        "and corrects just the unanswered traces."
+        for name in outcome.get("single_class_gates", ())
+    ]
     if not outcome["strategies"]:
-        return said or ["The heads are trained, and have not been evaluated."]
+        return said + gates
     name = outcome["primary"]
     ours, rival = outcome["strategies"][name], outcome["equal_tokens"]
     said.append(
@@ -51,7 +58,7 @@ def verdict(outcome: Outcome) -> list[str]:
             f"At its own {rival['tokens_per_answer']:.0f} tokens an answer, the best control is "
             f"{mix}. Against that: {_judgement(rival['delta']).lower()}, {points(rival['delta'])}."
         )
-    return said
+    return said + gates
 
 
 def _judgement(delta: dict[str, float]) -> str:
@@ -203,7 +210,11 @@ def _provenance(provenance: dict[str, Any]) -> Section:
             [f"Data ({split})", data["source"], data["sha256"]]
             for split, data in provenance["data"].items()
         ),
-        ["Engine", f"{engine['name']}, {engine['precision']}", engine["identity"]],
+        [
+            "Engine",
+            ", ".join(filter(None, map(engine.get, ("name", "precision", "tuning")))),
+            engine["identity"],
+        ],
         ["Hardware", provenance["hardware"], ""],
     ]
     note = (

@@ -15,7 +15,8 @@ from upturn.method.heads import Heads
 from upturn.paths import write_whole
 from upturn.runs.formats import read_versioned, write_json
 
-HEADS_VERSION = 1
+# Version 2 added settings, whose defaults are what version 1 meant.
+HEADS_VERSION = 2
 CARD_FILE, WEIGHTS_FILE = "heads.json", "heads.safetensors"
 
 _BUILT_IN_FOLDER = Path(__file__).parent.parent / "builtin"
@@ -35,6 +36,7 @@ class Card(Settings):
     encoder_hash: str
     vocabulary_hash: str
     gate_temperature: float = Field(gt=0)
+    gate_single_class: bool = False  # then it passes every answer
     training: dict[str, Any]  # settings and provenance, for people to read
     seen_questions: list[str]  # hashes, so that an evaluation can keep clear of them
 
@@ -57,11 +59,12 @@ class SavedHeads:
         except (OSError, KeyError, RuntimeError, safetensors.SafetensorError) as error:
             raise InputError(f"{folder / WEIGHTS_FILE} is missing or damaged: {error}") from error
         heads.gate_temperature = card.gate_temperature
+        heads.gate_single_class = card.gate_single_class
         return cls(heads, card, folder)
 
     def save(self, folder: Path) -> None:
         write_whole(folder / WEIGHTS_FILE, safetensors.torch.save(self.heads.state_dict()))
-        write_json(folder / CARD_FILE, self.card.model_dump())
+        write_json(folder / CARD_FILE, {**self.card.model_dump(), "format_version": HEADS_VERSION})
 
     @property
     def fingerprint(self) -> str:

@@ -1,49 +1,62 @@
-"""Sorts a response's text into `content` and `reasoning_content`, a piece at a time."""
+"""Sorts a response into `content` and `reasoning_content`, a token's text at a time."""
 
-import re
 from collections.abc import Iterable, Sequence
 
-CONTENT, REASONING = "content", "reasoning_content"
-_HIDDEN = "hidden"
+from upturn.finder import Finder
+from upturn.thinking import Sorter, Thinking
 
-_SWITCHES = {
-    "<think>": REASONING,
-    "</think>": CONTENT,
-    "<|start|>": _HIDDEN,  # gpt-oss: a header, up to one of the next two
-    "<|channel|>analysis<|message|>": REASONING,
-    "<|channel|>final<|message|>": CONTENT,
-}
+CONTENT, REASONING = "content", "reasoning_content"
 
 
 class Channels:
     """Holds back only what could still turn into a marker or a stop string.
 
-    So the result is the same however the text is split, and nothing is ever taken back.
+    So nothing is ever taken back. The template's own tokens are left out, but not text that
+    merely spells one.
     """
 
-    def __init__(self, markers: Iterable[str], stops: Sequence[str], in_think: bool) -> None:
+    def __init__(
+        self,
+        thinking: Thinking,
+        template_tokens: Iterable[str],
+        stops: Sequence[str],
+        in_think: bool,
+    ) -> None:
         self.stopped = False
-        self._stops = _Finder(stops)
-        self._markers = _Finder([*_SWITCHES, *markers])
-        self._channel = REASONING if in_think else CONTENT
-        self._after_switch = in_think
+        self._stops = Finder(stops)
+        self._sorter = Sorter(thinking, in_think)
+        self._hidden = {t for t in template_tokens if not any(t in n for n in self._sorter.needles)}
+        self._after_markup = in_think
+        self._last_thought: list[str] = []  # empty once content follows it
 
-    def feed(self, text: str, last: bool = False) -> list[tuple[str, str]]:
+    def feed(self, piece: str, last: bool = False) -> list[tuple[str, str]]:
         """(channel, text) pairs that are now certain."""
         ready = []
-        for part, marker in self._markers.split(text, last):
-            if self._after_switch and (part := part.lstrip("\n")):
-                self._after_switch = False
-            ready += self._route(part)
-            if marker in _SWITCHES:
-                self._channel, self._after_switch = _SWITCHES[marker], True
+        for channel, part in self._sorter.feed("" if piece in self._hidden else piece, last):
+            if channel == "markup":
+                self._after_markup = True
+                continue
+            if self._after_markup and (part := part.lstrip("\n")):
+                self._after_markup = False
+                if channel == "reasoning":
+                    self._last_thought = []
+            if channel == "reasoning":
+                self._last_thought.append(part)
+                ready += [] if self.stopped else [(REASONING, part)]
+            else:
+                self._last_thought = [] if part.strip() else self._last_thought
+                ready += self._until_stop(part, last=False)
         ready += self._until_stop("", last)
-        return [(channel, part) for channel, part in ready if part and channel != _HIDDEN]
+        return [(channel, part) for channel, part in ready if part]
 
-    def _route(self, text: str) -> list[tuple[str, str]]:
-        if self._channel == CONTENT:
-            return self._until_stop(text, last=False)
-        return [] if self.stopped else [(self._channel, text)]
+    def skip(self, pieces: Iterable[str]) -> None:
+        """Pass over text, and learn only which channel it ends in."""
+        self._sorter.feed("".join(pieces), last=True)
+
+    def last_thought_as_content(self) -> list[tuple[str, str]]:
+        """For a response that ended on an answer and wrote nothing after its thinking."""
+        ready = self._until_stop("".join(self._last_thought).strip(), last=True)
+        return [(channel, part) for channel, part in ready if part]
 
     def _until_stop(self, text: str, last: bool) -> list[tuple[str, str]]:
         if self.stopped:
@@ -51,26 +64,3 @@ class Channels:
         part, stop = self._stops.split(text, last)[0]
         self.stopped = stop is not None
         return [(CONTENT, part)]
-
-
-class _Finder:
-    def __init__(self, needles: Sequence[str]) -> None:
-        longest_first = sorted(needles, key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(re.escape, longest_first)) or r"(?!)")
-        self._beginnings = {needle[:end] for needle in needles for end in range(1, len(needle))}
-        self._longest = max(map(len, needles), default=0)
-        self._held = ""
-
-    def split(self, text: str, last: bool) -> list[tuple[str, str | None]]:
-        """(text, the needle after it), ending with (text, None)."""
-        text, start = self._held + text, 0
-        parts: list[tuple[str, str | None]] = []
-        while True:
-            starts = range(max(start, len(text) - self._longest), 0 if last else len(text))
-            undecided = next((i for i in starts if text[i:] in self._beginnings), len(text))
-            match = self._pattern.search(text, start)
-            if not match or match.start() >= undecided:
-                self._held = text[undecided:]
-                return [*parts, (text[start:undecided], None)]
-            parts.append((text[start : match.start()], match[0]))
-            start = match.end()

@@ -11,6 +11,7 @@ from upturn.corrector import Corrector
 from upturn.engines.protocol import Cancel, Chunk, Engine, EngineInfo, Listener, Request, TokenIds
 from upturn.errors import EngineError, InputError
 from upturn.method.actions import Action
+from upturn.method.decoding import Decoder
 from upturn.policy import cutting_at
 from upturn.reasoner import Rollout
 from upturn.response import Response
@@ -32,6 +33,7 @@ class Choice:
     def __init__(
         self,
         corrector: Corrector,
+        prompt_ids: TokenIds,
         stops: Sequence[str],
         options: UpturnOptions,
         show: Callable[[str, str], None],
@@ -43,19 +45,21 @@ class Choice:
         self._policy = replace(corrector.policy, pass_unanswered=True)
         self._stops, self._options, self._show = stops, options, show
         self._chat = self._models.reasoner.chat
-        self._channels = self._new_channels(self._chat.opens_think)
+        self._prompt_ids = prompt_ids
+        self._channels = self._new_channels()
         self._message: dict[str, str] = defaultdict(str)
         self._num_fed = 0  # characters of the final text that have gone to the channels
         self._generated_tokens = 0
         self._on_text: Callable[[str], None] | None = None
-        self._in_think = self._chat.opens_think
-        self._context: TokenIds = ()  # the tokens just before those being written
+        self._leads: dict[tuple[str | None, int | None], list[str]] = {}  # by action and cut
+        self._lead: list[str] = []  # the text before the tokens being written
+        self._context: TokenIds = ()  # the tokens just before them
         self._lock = threading.Lock()
         self._abandoned = False
         self._abort: Cancel = lambda: None
 
-    def run(self, prompt_ids: TokenIds) -> Finished:
-        options = self._options
+    def run(self) -> Finished:
+        options, prompt_ids = self._options, self._prompt_ids
         if options.draft_ids:
             rollout = self._models.reasoner.given(prompt_ids, options.draft_ids)
         else:
@@ -70,7 +74,7 @@ class Choice:
             [response] = corrector.correct_rollouts([rollout], self._before_ending)
         else:
             response = replace(uncorrected(rollout), reason="disabled")
-        self._feed(response.text[self._num_fed :], last=True)
+        self._feed_the_rest(response)
         reason = "stop" if self._channels.stopped else response.finish_reason
         return Finished({CONTENT: "", **self._message}, reason, self._generated_tokens, response)
 
@@ -80,7 +84,7 @@ class Choice:
             self._abort()
 
     def _draft(self, prompt_ids: TokenIds) -> Rollout:
-        draft = self._new_channels(self._in_think)
+        draft = self._new_channels()
 
         def show_draft(text: str, last: bool = False) -> None:
             for _, part in draft.feed(text, last):
@@ -96,32 +100,52 @@ class Choice:
         return rollout
 
     def _before_ending(self, rollout: Rollout, action: Action, stands: bool) -> None:
-        lead = lead_in(self._chat, rollout, action)
-        self._in_think = lead.rfind("<think>") > lead.rfind("</think>") or (
-            self._chat.opens_think and "</think>" not in lead
-        )
+        self._lead = self._leads[action.name, action.cut] = lead_in(self._chat, rollout, action)
         self._context = action.prompt_ids((), rollout.generation.token_ids)[-8:]
         if stands:  # nothing can reject this ending now, so it may be shown as it comes
-            self._feed(lead)
+            for piece in self._lead:
+                self._feed(piece)
             self._on_text = self._feed
 
-    def _feed(self, text: str, last: bool = False) -> None:
-        self._num_fed += len(text)
-        for channel, part in self._channels.feed(text, last):
+    def _feed_the_rest(self, response: Response) -> None:
+        kept = response.original_ids[: response.cut or 0]
+        ids = response.suffix_ids if response.corrected else response.original_ids
+        ending = self._chat.pieces(
+            ids[: len(ids) - (response.finish_reason == "stop")], (kept + response.turn_ids)[-8:]
+        )
+        start = 0
+        for piece in [*self._leads.get((response.action, response.cut), ()), *ending]:
+            if start + len(piece) > self._num_fed:
+                self._feed(piece[self._num_fed - start :])
+            start += len(piece)
+        self._send(self._channels.feed("", last=True))
+        if response.answer is not None:
+            self._send(self._channels.last_thought_as_content())
+
+    def _feed(self, piece: str) -> None:
+        self._num_fed += len(piece)
+        self._send(self._channels.feed(piece))
+
+    def _send(self, parts: list[tuple[str, str]]) -> None:
+        for channel, part in parts:
             self._message[channel] += part
             # The thinking in a draft that was shown live is not shown twice.
             if channel == CONTENT or not (self._options.stream_draft and self._options.enabled):
                 self._show(channel, part)
 
-    def _new_channels(self, in_think: bool) -> Channels:
-        return Channels(self._chat.markers, self._stops, in_think)
+    def _new_channels(self) -> Channels:
+        chat = self._chat
+        return Channels(
+            chat.thinking, chat.markers, self._stops, chat.opens_think(self._prompt_ids)
+        )
 
     @property
     def info(self) -> EngineInfo:
         return self._engine.info
 
     def submit(self, request: Request, listener: Listener) -> Cancel:
-        decode, watcher = self._chat.decoder(self._context), self._new_channels(self._in_think)
+        decode, watcher = Decoder(self._chat.decode, self._context), self._new_channels()
+        watcher.skip(self._lead)
 
         def watch(event: Chunk | Exception) -> None:
             if isinstance(event, Exception):

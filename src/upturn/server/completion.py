@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor
+from datetime import date
 from functools import partial
 from typing import Any
 
@@ -46,11 +47,12 @@ class Completion:
         seeds = [seed, *(int(digest(seed, index)[:15], 16) for index in range(1, request.n))]
         views = [models.following(recipe, each) for each in seeds]
         self._prompt_ids = views[0].reasoner.prompt_ids(
-            [m.for_template() for m in request.messages]
+            [m.for_template() for m in request.messages], date.today()
         )
         self._choices = [
             Choice(
                 Corrector(view, corrector.heads),
+                self._prompt_ids,
                 request.stop,
                 request.upturn,
                 partial(self._show, index),
@@ -62,7 +64,7 @@ class Completion:
         def run(index: int) -> None:
             result: Finished | Exception
             try:
-                result = self._choices[index].run(self._prompt_ids)
+                result = self._choices[index].run()
             except Exception as error:
                 result = error
             self._loop.call_soon_threadsafe(on_choice_end)

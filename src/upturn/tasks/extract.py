@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from upturn.thinking import Thinking
+
 # "box" is the paper's rule. "final" also reads an answer that is stated in words.
 # "whole" takes all that follows the thinking, for tasks with a verifier of their own.
 Extractor = Literal["box", "final", "whole"]
@@ -13,7 +15,6 @@ TAIL_CHARS = 2000
 
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _BRACE = re.compile(r"\\.|[{}]", re.S)
-_THINKING = re.compile(r"</?think>|<\|channel\|>(?:analysis|final)(?:<\|message\|>)?")
 _STATEMENT = re.compile(
     r"(?i:\banswer\b[*_ ]{0,4}(?:(?:is|would be|will be)\b[*_ ]{0,4}:?|[:=]))"
     r"|(?i:\b(?:correct|right) (?:option|choice) is\b:?)"
@@ -40,14 +41,23 @@ class Answer:
 
 
 def extract(
-    response: str, extractor: Extractor = "final", starts_in_think: bool = False
+    response: str,
+    extractor: Extractor = "final",
+    starts_in_think: bool = False,
+    thinking: Thinking | None = None,
+    stopped: bool = False,
 ) -> Answer | None:
-    """Thinking holds drafts, not answers, so only what follows it is read."""
-    start = None if starts_in_think else 0
-    for marker in _THINKING.finditer(response):
-        start = None if marker[0] == "<think>" or "analysis" in marker[0] else marker.end()
-    if start is None:
+    """Without a model's `thinking`, its markers are guessed from the response.
+
+    `stopped` says that the model is known to have ended the response by itself.
+    """
+    if thinking is None:
+        thinking, was_opened = Thinking.of_text(response)
+        starts_in_think |= was_opened
+    conclusion = thinking.conclusion(response, starts_in_think, stopped)
+    if conclusion is None:
         return None
+    response, start = response[: conclusion.end], conclusion.start
     if extractor == "whole":
         text = response[start:].strip()
         return Answer(text, len(response.rstrip())) if text else None

@@ -61,9 +61,8 @@ def train_actions(
                         spending[action.name].append(len(record["token_ids"]) / action.budget)
                 if results:
                     outcomes[action] = results
-            inputs.append(
-                head.inputs(situation(reasoner, rollout, example.features), list(outcomes))
-            )
+            [features] = models.reader.read([rollout])
+            inputs.append(head.inputs(situation(reasoner, rollout, features), list(outcomes)))
             rates += map(fmean, outcomes.values())
             owners += [example] * len(outcomes)
 

@@ -10,7 +10,6 @@ from upturn.method.actions import Action
 from upturn.models import Models
 from upturn.parallel import parallel_map
 from upturn.progress import stage
-from upturn.reader import Features
 from upturn.reasoner import Rollout
 from upturn.tasks.questions import Question
 from upturn.tasks.verify import Verify
@@ -20,15 +19,19 @@ Audit = Callable[[dict[str, Any]], None]
 
 @dataclass(frozen=True)
 class Example:
-    """A rollout without its tokens, which the store gives back when they are needed."""
+    """A rollout without its tokens and its cuts' features, which the store gives back."""
 
     question: Question
     sample: int
     correct: bool
-    features: Features
+    num_cuts: int
+    named_features: dict[str, torch.Tensor]
 
     def rollout(self, models: Models) -> Rollout:
         return models.rollouts(models.reasoner.prompt_ids(self.question.text), [self.sample])[0]
+
+    def cut_features(self, models: Models) -> torch.Tensor:
+        return models.reader.read([self.rollout(models)])[0].cuts
 
 
 def question_indices(examples: Sequence[Example]) -> torch.Tensor:
@@ -67,7 +70,10 @@ def collect_examples(
                 "cuts": [action.cut for action in rollout.actions],
                 "reason": rollout.why_no_action,
             }
-            found.append((Example(question, generation.sample, correct, features), record))
+            example = Example(
+                question, generation.sample, correct, len(features.cuts), features.named
+            )
+            found.append((example, record))
         return found
 
     examples = []

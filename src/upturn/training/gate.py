@@ -25,8 +25,13 @@ def train_gate(
     generator: torch.Generator,
 ) -> dict[str, Any]:
     features, correct, questions = _answered(heads, train, "training")  # (n, D), (n,), (n,)
+    counts = {"examples": len(correct), "right": int(correct.sum())}
+    single_class = bool(correct.all() or not correct.any())
+    if single_class and config.allow_single_class:
+        heads.gate_single_class = True
+        return {**counts, "calibration_examples": 0, "temperature": 1.0, "single_class": True}
     held_features, held_correct, _ = _answered(heads, calibration, "calibration")
-    if correct.all() or not correct.any():
+    if single_class:
         raise RunFailed(
             "gate_single_class",
             f"All {len(correct)} training answers were {'right' if correct.all() else 'wrong'}, "
@@ -39,19 +44,18 @@ def train_gate(
             features, correct.float(), questions, generator, recipe.pairwise_weight
         )
     else:
-        fit = {"losses": _descend(heads.gate, features, correct.float(), config, generator)}
+        fit = {"losses": descend(heads.gate, features, correct.float(), config, generator)}
     held_logits = heads.gate(held_features).detach().numpy()
     heads.gate_temperature = fit_temperature(held_logits, held_correct.numpy())
     return {
-        "examples": len(correct),
-        "right": int(correct.sum()),
+        **counts,
         "calibration_examples": len(held_correct),
         "temperature": heads.gate_temperature,
         **fit,
     }
 
 
-def _descend(
+def descend(
     gate: torch.nn.Module,
     features: torch.Tensor,
     labels: torch.Tensor,
@@ -76,7 +80,7 @@ def _descend(
 def _answered(
     heads: Heads, examples: Sequence[Example], name: str
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    pairs = [(e, row) for e in examples if (row := heads.gate_input(e.features.named)) is not None]
+    pairs = [(e, row) for e in examples if (row := heads.gate_input(e.named_features)) is not None]
     if not pairs:
         raise RunFailed(
             "no_gate_data",

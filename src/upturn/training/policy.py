@@ -18,7 +18,7 @@ from upturn.training.examples import Audit, Example, rescue_record
 
 def eligible_examples(examples: Sequence[Example]) -> list[Example]:
     failed = [example for example in examples if not example.correct]
-    eligible = [example for example in failed if len(example.features.cuts) >= 2]
+    eligible = [example for example in failed if example.num_cuts >= 2]
     if not eligible:
         raise RunFailed(
             "no_eligible_rollouts",
@@ -55,8 +55,9 @@ def train_policy(
     for step in range(1, config.steps + 1):
         order = torch.randperm(len(eligible), generator=generator)[: config.batch_size]
         batch = [eligible[index] for index in order.tolist()]
+        features = [example.cut_features(models) for example in batch]  # (C, d)
         with torch.no_grad():
-            old = [heads.cut(example.features.cuts).log_softmax(-1) for example in batch]  # (C,)
+            old = [heads.cut(cuts).log_softmax(-1) for cuts in features]  # (C,)
         draws = [draw_cuts(logprobs.exp(), config.cuts, generator) for logprobs in old]  # (G,)
 
         rates = []  # (G,) each
@@ -71,8 +72,8 @@ def train_policy(
 
         for _ in range(config.ppo_epochs):
             losses = [
-                policy_loss(heads.cut(example.features.cuts), drawn, was[drawn], advantages(rate))
-                for example, drawn, was, rate in zip(batch, draws, old, rates, strict=True)
+                policy_loss(heads.cut(cuts), drawn, was[drawn], advantages(rate))
+                for cuts, drawn, was, rate in zip(features, draws, old, rates, strict=True)
             ]
             loss = torch.stack(losses).mean()
             optimizer.zero_grad()
