@@ -129,8 +129,8 @@ def test_data_and_grade(upturn, tmp_path):
     rows = upturn("data", path, "--question-column", "task", "--json")[1].splitlines()
     assert json.loads(rows[1]) == {"question": "How?", "answer": "5"}
     assert list(map(json.loads, upturn("grade", path, "--json")[1].splitlines())) == [
-        {"extracted": "4", "correct": True},
-        {"extracted": None, "correct": False},
+        {"extracted": "4", "correct": True, "answer_source": "stated", "undecided": None},
+        {"extracted": None, "correct": False, "answer_source": "none", "undecided": None},
     ]
 
 

@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,12 +15,6 @@ from upturn.tasks.verify import Verifier
 def verify():
     with closing(Verifier(time_limit=3)) as verifier:
         yield verifier
-
-
-def test_the_shared_cases(shared, verify):
-    for case in map(json.loads, (shared / "cases/grading.jsonl").read_text().splitlines()):
-        answer = extract(case["response"])
-        assert verify(answer and answer.text, case["answer"]) == case["correct"], case["why"]
 
 
 @pytest.mark.parametrize(

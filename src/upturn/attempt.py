@@ -68,6 +68,7 @@ class Attempt:
             self._standing,
             text="".join(lead_in(self._chat, self.rollout, action)) + tried.suffix_text,
             answer=after.answer,
+            answer_source=after.answer_source,
             finish_reason=after.finish_reason,
             corrected=True,
             action=action.name,
@@ -120,6 +121,7 @@ def uncorrected(rollout: Rollout) -> Response:
     return Response(
         text=generation.transcript.text,
         answer=generation.answer,
+        answer_source=generation.answer_source,
         finish_reason=generation.finish_reason,
         prompt_ids=list(rollout.prompt_ids),
         original_ids=list(generation.token_ids),

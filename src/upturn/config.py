@@ -207,6 +207,8 @@ class Config(Recipe, Runtime):
     test_data: str | None = None
     question_column: str | None = None
     answer_column: str | None = None
+    answer_index: Literal["0", "1", "text"] | None = None
+    verifier: str | None = None
     heads: str = "default"
     output: Path | None = None
     seeds: tuple[Seed, ...] = Field((42,), min_length=1)
@@ -242,6 +244,11 @@ class Config(Recipe, Runtime):
     def _accept_paths(cls, value: Any) -> Any:
         return str(value) if isinstance(value, Path) else value
 
+    @pydantic.field_validator("answer_index", mode="before")
+    @classmethod
+    def _accept_numbers(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, int) else value
+
     @pydantic.field_validator("seeds")
     @classmethod
     def _distinct(cls, seeds: tuple[int, ...]) -> tuple[int, ...]:
@@ -273,8 +280,8 @@ class Config(Recipe, Runtime):
         return self
 
     @property
-    def columns(self) -> tuple[str | None, str | None]:
-        return self.question_column, self.answer_column
+    def columns(self) -> tuple[str | None, ...]:
+        return self.question_column, self.answer_column, self.answer_index
 
     @property
     def num_calibration(self) -> int:

@@ -12,7 +12,7 @@ from upturn.plan import Plan
 from upturn.policy import action_menu
 from upturn.reasoner import Rollout
 from upturn.tasks.questions import Question
-from upturn.tasks.verify import Verifier, Verify
+from upturn.tasks.verify import Verify
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def needs(plan: Plan, engine: Engine | None = None) -> list[Need]:
         )
         yield need("Corrections", len(config.seeds) * group * each, False, stored)
 
-    with models.connect(engine) if looking else nullcontext(), closing(Verifier()) as verify:
+    with models.connect(engine) if looking else nullcontext(), closing(plan.grader()) as verify:
         return [
             *(training(verify) if plan.train else ()),
             *(evaluation() if plan.evaluation else ()),

@@ -9,7 +9,9 @@ from upturn.errors import InputError
 from upturn.evaluation.strategies import sampling_controls
 from upturn.models import Models
 from upturn.runs.heads import SavedHeads, folder_name
-from upturn.tasks.questions import Question, in_fixed_order, read_questions
+from upturn.tasks.custom import CustomGrader, CustomVerifier
+from upturn.tasks.questions import Question, describe_columns, in_fixed_order, read_questions
+from upturn.tasks.verify import Grader, Verifier
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +25,7 @@ class Plan:
     command: Command
     config: Config
     models: Models
+    custom_grader: CustomGrader | None
     recipes: dict[str, Recipe]  # by strategy: `upturn`, then the variants
     heads: dict[str, SavedHeads]  # empty when they are yet to be trained
     train: list[Question] = field(default_factory=list)
@@ -36,6 +39,9 @@ class Plan:
             return None
         return "test" if self.config.test_data else "validation"
 
+    def grader(self) -> Grader:
+        return self.custom_grader or Verifier()
+
     def check_prompts(self) -> None:
         reasoner = self.models.reasoner
         if "instructed" in self.config.controls:  # its prompts are the longest
@@ -44,7 +50,10 @@ class Plan:
             reasoner.prompt_ids(question.text)
 
 
-def make_plan(command: Command, config: Config) -> Plan:
+def make_plan(command: Command, config: Config, verifier: CustomVerifier | None = None) -> Plan:
+    if verifier and config.verifier:
+        raise InputError("Give a verifier as an argument or as a setting, not both.")
+    custom_grader = CustomGrader(own) if (own := verifier or config.verifier) else None
     if command == "train" and config.test_data:
         raise InputError("Training opens no test questions. Use --test-data with eval or run.")
     if command == "eval" and len(config.seeds) > 1:
@@ -58,6 +67,8 @@ def make_plan(command: Command, config: Config) -> Plan:
         sources["train"] = read_questions(config.data, "train", config.columns, whole_gold)
     if config.test_data:
         sources["test"] = read_questions(config.test_data, "test", config.columns, whole_gold)
+    for source in sources.values():
+        log.info("%s: %s", source.provenance["source"], describe_columns(source.provenance))
     pools = {split: in_fixed_order(source.questions) for split, source in sources.items()}
 
     if not heads and any("heads" in changes for changes in config.variants.values()):
@@ -90,6 +101,7 @@ def make_plan(command: Command, config: Config) -> Plan:
         command,
         config,
         models,
+        custom_grader,
         recipes,
         heads,
         pool[:num_train],

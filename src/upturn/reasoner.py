@@ -18,7 +18,7 @@ from upturn.hashing import digest
 from upturn.method.actions import Action, turn_actions
 from upturn.method.chat import Chat, Messages, Turn
 from upturn.method.cuts import Boundary, Transcript, evenly
-from upturn.tasks.extract import Answer, extract
+from upturn.tasks.extract import Answer, Source, extract
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +38,7 @@ class Generation:
     transcript: Transcript
     answer: str | None
     answer_end: int | None  # token_ids[:answer_end] ends with the answer's last token
+    answer_source: Source
 
     @property
     def mean_logprob(self) -> float | None:
@@ -55,6 +56,7 @@ class Generation:
             "text": self.transcript.text_from(start),
             "finish_reason": self.finish_reason,
             "answer": self.answer,
+            "answer_source": self.answer_source,
         }
 
 
@@ -261,4 +263,5 @@ class Reasoner:
             transcript,
             answer.text if answer else None,
             transcript.tokens_for(answer.end) if answer else None,
+            answer.source if answer else "none",
         )

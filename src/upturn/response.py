@@ -51,6 +51,7 @@ class Response:
     # What the policy could choose from: `action`, `cut`, its `character`, and a `value`, which is
     # the paper's probability of the cut, or else the action's chance of success less its price.
     options: list[dict[str, Any]] = field(default_factory=list)
+    answer_source: str = "none"  # how `answer` was found: boxed, stated, tagged, guessed or whole
 
     def to_dict(self) -> dict[str, Any]:
         # Not asdict(self), which would copy thousands of token IDs one by one.

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from upturn.finder import Finder
@@ -77,11 +78,21 @@ class Thinking:
         """For a response whose model is unknown. Also says whether its prompt opened a block."""
         markers = _markers_in(text)
         if markers is None:
-            return cls(), False
+            return UNMARKED, False
         opened, closed = text.find(markers.opening), text.find(markers.closing)
         if markers == HARMONY:
             return cls(markers, _HEADER_END in text), False
         return cls(markers, closed >= 0), closed >= 0 and not 0 <= opened < closed
+
+    @property
+    def has_headers(self) -> bool:
+        return self.has_markers and self.markers == HARMONY
+
+    @cached_property
+    def needles(self) -> tuple[str, ...]:
+        """The strings at which a channel can change."""
+        pair = self.markers.opening, self.markers.closing
+        return (*_HEADER_STARTS, _HEADER_END) if self.has_headers else pair
 
     @property
     def opening_text(self) -> str:
@@ -111,6 +122,8 @@ class Thinking:
 
     def spans(self, text: str, in_think: bool = False) -> list[Span]:
         """They cover the text, in order."""
+        if not any(needle in text for needle in self.needles):
+            return [Span("reasoning" if in_think else "content", 0, len(text))]
         spans, start = [], 0
         for channel, part in Sorter(self, in_think).feed(text, last=True):
             spans.append(Span(channel, start, start + len(part)))
@@ -128,16 +141,16 @@ class Thinking:
         return None
 
 
+UNMARKED = Thinking()
+
+
 class Sorter:
     """Gives each part of a text its channel, the same however the text arrives in pieces."""
 
     def __init__(self, thinking: Thinking, in_think: bool) -> None:
         self.channel: Channel = "reasoning" if in_think else "content"
         self._thinking = thinking
-        self._has_headers = thinking.has_markers and thinking.markers == HARMONY
-        pair = thinking.markers.opening, thinking.markers.closing
-        self.needles = (*_HEADER_STARTS, _HEADER_END) if self._has_headers else pair
-        self._finder = Finder(self.needles)
+        self._finder = Finder(thinking.needles)
         self._has_content = False
         self._header = ""
 
@@ -164,7 +177,7 @@ class Sorter:
 
     def _after(self, marker: str) -> Channel | None:
         """None where the marker is only mentioned."""
-        if self._has_headers:
+        if self._thinking.has_headers:
             if marker != _HEADER_END:
                 self._header = ""
                 return "markup"

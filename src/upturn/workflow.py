@@ -1,7 +1,7 @@
 """`train`, `evaluate` and `run`: from settings to a finished run folder."""
 
 import logging
-import operator
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import asdict
@@ -18,12 +18,14 @@ from upturn.engines.select import is_url
 from upturn.errors import RunFailed
 from upturn.evaluation.strategies import Comparison
 from upturn.evaluation.summary import summarize
+from upturn.hashing import digest
 from upturn.plan import Command, Plan, make_plan
 from upturn.report.rebuild import write_reports
 from upturn.runs.folder import RunFolder
 from upturn.runs.heads import Card, SavedHeads, folder_name
 from upturn.runs.provenance import describe_checkpoint, software_versions
-from upturn.tasks.verify import CustomVerifier, Verifier, Verify, custom
+from upturn.tasks.custom import CustomVerifier
+from upturn.tasks.verify import Grader
 from upturn.training.heads import Trainer
 from upturn.training.policy import check_signal
 
@@ -87,16 +89,11 @@ def execute(
     verifier: CustomVerifier | None = None,
 ) -> tuple[RunFolder, Outcome]:
     config = config if isinstance(config, Config) else Config.checked(dict(config))
-    plan = make_plan(command, config)
+    plan = make_plan(command, config, verifier)
     folder = RunFolder(config.output or Path("runs", f"{command}-{datetime.now():%Y%m%d-%H%M%S}"))
-    with plan.models.connect(engine), closing(Verifier()) as mathematical:
-        verify = custom(verifier) if verifier else mathematical
-        identity = {
-            **_identity(plan),
-            "verifier": getattr(verifier, "__qualname__", "custom") if verifier else None,
-        }
+    with plan.models.connect(engine), closing(plan.grader()) as verify:
         plan.check_prompts()  # again, since a server's context may be shorter than its model's
-        with folder.claimed(identity):
+        with folder.claimed(_identity(plan)):
             outcome = folder.outcome()
             if outcome:
                 log.info("This run has already ended.")
@@ -117,7 +114,7 @@ def _succeeded(outcome: Outcome) -> Outcome:
     return outcome
 
 
-def _one_seed(plan: Plan, verify: Verify, seed: int, folder: RunFolder) -> Outcome:
+def _one_seed(plan: Plan, verify: Grader, seed: int, folder: RunFolder) -> Outcome:
     config = plan.config
     outcome: Outcome = {"status": "success", "seed": seed, "strategies": {}}
     correctors = {
@@ -140,8 +137,6 @@ def _one_seed(plan: Plan, verify: Verify, seed: int, folder: RunFolder) -> Outco
             config.primary,
             config.controls,
             config.control_examples,
-            # A custom verifier compares an answer with gold, which need not look like an answer.
-            verify if isinstance(verify, Verifier) else operator.eq,
         )
         with folder.recording("records") as write:
             for record in comparison.records(plan.evaluation):
@@ -151,11 +146,11 @@ def _one_seed(plan: Plan, verify: Verify, seed: int, folder: RunFolder) -> Outco
         for name in ("train", "calibration", "evaluation"):
             for question in getattr(plan, name):
                 write({"id": question.id, "set": name, **asdict(question)})
-    return {**outcome, **_description(plan)}
+    return {**outcome, **_description(plan, verify)}
 
 
 def _train(
-    plan: Plan, verify: Verify, seed: int, folder: RunFolder
+    plan: Plan, verify: Grader, seed: int, folder: RunFolder
 ) -> tuple[dict[str, Corrector], dict[str, Any]]:
     trainer = Trainer(plan.config, verify, plan.train, plan.calibration)
     correctors, histories = {}, {}
@@ -191,7 +186,7 @@ def _save_those_with_a_signal(
         raise failures[0]
 
 
-def _several_seeds(plan: Plan, verify: Verify, folder: RunFolder) -> Outcome:
+def _several_seeds(plan: Plan, verify: Grader, folder: RunFolder) -> Outcome:
     outcomes = {}
     for seed in plan.config.seeds:
         log.info("Seed %d.", seed)
@@ -220,7 +215,7 @@ def _several_seeds(plan: Plan, verify: Verify, folder: RunFolder) -> Outcome:
         **summarize(
             [own.records() for own in evaluated], plan.config.primary, plan.config.controls
         ),
-        **_description(plan),
+        **_description(plan, verify),
     }
 
 
@@ -246,20 +241,24 @@ def _settings(plan: Plan) -> dict[str, Any]:
 
 def _identity(plan: Plan) -> dict[str, Any]:
     """What makes two commands the same run."""
-    info = plan.models.engine.info
+    info, custom = plan.models.engine.info, plan.custom_grader
     return {
         "command": plan.command,
         **{name: value for name, value in _settings(plan).items() if name not in _FREE_SETTINGS},
         "model_hash": info.identity,
         "precision": info.precision,
         "tuning": info.tuning,
+        "template_hash": digest(plan.models.reasoner.checkpoint.tokenizer.get_chat_template())[:16],
+        "verifier": custom and custom.name,
+        "verifier_hash": custom and custom.fingerprint[:16],
         "data_hashes": [data["sha256"] for data in plan.data.values()],
         "heads_hashes": {name: saved.fingerprint for name, saved in plan.heads.items()},
     }
 
 
-def _description(plan: Plan) -> dict[str, Any]:
+def _description(plan: Plan, verify: Grader) -> dict[str, Any]:
     return {
+        "undecided": dict(Counter(verify.undecided.values())),
         "split": plan.split,
         "primary": plan.config.primary,
         "config": _settings(plan),

@@ -11,8 +11,6 @@ from typer import Argument, Option
 from upturn.cli import options
 from upturn.cli.answers import answer, verdict
 from upturn.errors import InputError
-from upturn.tasks import columns
-from upturn.tasks.tables import read_rows
 
 log = logging.getLogger(__name__)
 
@@ -58,12 +56,11 @@ def ask(
 
 
 def _read(file: Path, column: str | None) -> list[str]:
-    names = columns.names_for(column, columns.QUESTION_COLUMNS)
-    rows = read_rows(file, names, alone=True)
-    questions = [columns.question_of(row, columns.find_column(row, names)) for row in rows]
-    if not questions:
-        raise InputError(f"{file} holds no questions.")
-    return questions
+    from upturn.tasks.questions import describe_columns, read_questions
+
+    read = read_questions(str(file), named=[column], gold="ignored")
+    log.info("%s: %s", file, describe_columns(read.provenance))
+    return [question.text for question in read.questions]
 
 
 def _check_resumable(output: Path, first_question: str) -> None:

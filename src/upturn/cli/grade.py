@@ -1,16 +1,20 @@
 import json
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, get_args
 
 from typer import Argument, Option
 
 from upturn.cli import options
 from upturn.errors import InputError
-from upturn.tasks import columns
-from upturn.tasks.extract import extract
+from upturn.report.content import counted
+from upturn.tasks.cells import text_of
+from upturn.tasks.columns import Columns, Table, names_for
+from upturn.tasks.custom import CustomGrader
+from upturn.tasks.extract import Extractor, extract
 from upturn.tasks.tables import read_rows
-from upturn.tasks.verify import Verifier
+from upturn.tasks.verify import Grader, Verifier
 
 RESPONSE_COLUMNS = ("response", "completion", "output", "model_output")
 
@@ -19,28 +23,47 @@ def grade(
     file: Annotated[Path, Argument(help="Rows with a response and a gold answer.")],
     response_column: Annotated[str | None, Option(help="The column of responses.")] = None,
     answer_column: options.AnswerColumn = None,
-    box_only: Annotated[bool, Option("--box-only", help="Read only boxed answers.")] = False,
+    answer_index: options.AnswerIndex = None,
+    extractor: options.Extractor = None,
+    box_only: Annotated[bool, Option("--box-only", help="As --extractor box.")] = False,
+    verifier: options.Verifier = None,
     as_json: options.Json = False,
 ) -> None:
     """Grade responses, as training and evaluation do."""
-    response_names = columns.names_for(response_column, RESPONSE_COLUMNS)
-    answer_names = columns.names_for(answer_column, columns.ANSWER_COLUMNS)
-    cases = []
-    for row in read_rows(file, response_names):
-        response = columns.text_of(row.cells[columns.find_column(row, response_names)], row)
-        gold = columns.gold_of(row, columns.find_column(row, answer_names))
-        if not gold:
-            raise InputError(f"{row.place}: the gold answer is empty.")
-        reason, answer = row.cells.get("finish_reason"), None
-        if reason != "length":
-            answer = extract(response, "box" if box_only else "final", stopped=reason == "stop")
-        cases.append((answer.text if answer else None, gold))
-    num_correct = 0
-    with closing(Verifier()) as verify:
-        for extracted, gold in cases:
-            num_correct += (correct := verify(extracted, gold))
+    rule: Any = extractor or ("box" if box_only else "final")
+    if rule not in get_args(Extractor) or (box_only and rule != "box"):
+        raise InputError(
+            f"Give --box-only, or one --extractor of {', '.join(get_args(Extractor))}."
+        )
+    names = names_for(response_column, RESPONSE_COLUMNS)
+    table = Table(read_rows(file, names).rows, Columns(None, answer_column, answer_index))
+    responses = [text_of(row.cells[table.column(row, names)], row) for row in table.rows]
+    golds = table.golds(whole=rule == "whole", never=list(table.used))
+    if "" in golds:
+        raise InputError(f"{table.rows[golds.index('')].place}: the gold answer is empty.")
+    verdicts = []
+    verify: Grader = CustomGrader(verifier) if verifier else Verifier()
+    with closing(verify):
+        for row, response, gold in zip(table.rows, responses, golds, strict=True):
+            reason, answer = row.cells.get("finish_reason"), None
+            if reason != "length":
+                answer = extract(response, rule, stopped=reason == "stop")
+            text = answer.text if answer else None
+            verdicts.append(
+                {
+                    "extracted": text,
+                    "correct": verify(text, gold),
+                    "answer_source": answer.source if answer else "none",
+                    "undecided": verify.undecided.get((text, gold)),
+                }
+            )
             if as_json:
-                print(json.dumps({"extracted": extracted, "correct": correct}))
+                print(json.dumps(verdicts[-1]))
     if not as_json:
-        unanswered = sum(extracted is None for extracted, _ in cases)
-        print(f"{num_correct} of {len(cases)} correct. {unanswered} gave no answer.")
+        sources = Counter(verdict["answer_source"] for verdict in verdicts)
+        num_correct, unanswered = sum(v["correct"] for v in verdicts), sources.pop("none", 0)
+        print(f"{num_correct} of {len(verdicts)} correct. {unanswered} gave no answer.")
+        if sources:
+            print(f"Answers were found so: {counted(sources)}.")
+        if undecided := Counter(v["undecided"] for v in verdicts if v["undecided"]):
+            print(f"No verdict, and not counted as right: {counted(undecided)}.")

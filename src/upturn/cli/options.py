@@ -18,6 +18,17 @@ QuestionColumn = Annotated[
     str | None, Option(help="The column of questions, if it has an unusual name.")
 ]
 AnswerColumn = Annotated[str | None, Option(help="The column of gold answers, likewise.")]
+AnswerIndex = Annotated[
+    str | None,
+    Option(help="Whether a number as gold counts the options from 0 or 1, or is an option's text."),
+]
+Extractor = Annotated[
+    str | None, Option(help="final, box, or whole: all the text after any thinking.")
+]
+Verifier = Annotated[
+    str | None,
+    Option(help="Your own verifier(answer, gold), as module:function or file.py:function."),
+]
 TrustRemoteCode = Annotated[
     bool | None,
     Option("--trust-remote-code", help="Let a model run the Python code that it comes with."),

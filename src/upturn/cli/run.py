@@ -65,6 +65,9 @@ def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
         ] = None,
         question_column: options.QuestionColumn = None,
         answer_column: options.AnswerColumn = None,
+        answer_index: options.AnswerIndex = None,
+        extractor: options.Extractor = None,
+        verifier: options.Verifier = None,
         archive: Annotated[
             Path | None, Option(help="Keep a text copy of the generations here.")
         ] = None,

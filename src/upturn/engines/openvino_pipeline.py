@@ -37,6 +37,8 @@ class Pipeline:
             stdout=subprocess.PIPE,
             text=True,
             start_new_session=True,
+            # Every step streams all the weights, which is quicker from huge pages.
+            env={"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", **os.environ},
         )
 
     def add(self, request_id: int, prompt_ids: tuple[int, ...], config: Json) -> None:

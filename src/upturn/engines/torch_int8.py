@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from upturn.engines.rotation import rotated_int8, rotation
 
 
-
 def runs_on(device: torch.device) -> bool:
     return device.type == "cpu" and "x86" in torch.backends.quantized.supported_engines
 

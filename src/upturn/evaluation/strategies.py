@@ -1,6 +1,5 @@
 """Runs every strategy on the same first rollouts, and makes a record of each response."""
 
-import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +13,7 @@ from upturn.parallel import parallel_map
 from upturn.progress import stage
 from upturn.response import Response
 from upturn.tasks.questions import Question
-from upturn.tasks.verify import Verify
+from upturn.tasks.verify import Grader
 
 Record = dict[str, Any]
 
@@ -34,12 +33,11 @@ class Comparison:
     """Base@2N against each corrector at N. The controls alter the one named `upturn`."""
 
     correctors: Mapping[str, Corrector]
-    verify: Verify
+    verify: Grader
     group: int
     primary: str = "upturn"
     controls: Sequence[str] = ()
     control_examples: int | None = None  # the controls that generate stop after this many
-    same: Callable[[str, str], bool] = operator.eq  # whether two answers vote together
 
     def records(self, questions: Sequence[Question]) -> Iterator[Record]:
         models = self.correctors["upturn"].models
@@ -110,7 +108,9 @@ class Comparison:
         for sample, response in enumerate(responses):
             vote = None
             if response.answer is not None:
-                same = (i for i, other in enumerate(ballots) if self.same(response.answer, other))
+                same = (
+                    i for i, other in enumerate(ballots) if self.verify.same(response.answer, other)
+                )
                 vote = next(same, len(ballots))
                 if vote == len(ballots):
                     ballots.append(response.answer)
@@ -119,6 +119,7 @@ class Comparison:
                 "question": question.id,
                 "sample": sample,
                 "correct": self.verify(response.answer, question.gold),
+                "undecided": self.verify.undecided.get((response.answer, question.gold)),
                 "original_correct": self.verify(response.original_answer, question.gold),
                 "vote": vote,
                 "allowance_tokens": allowance,

@@ -4,13 +4,14 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, get_args
 
 from upturn.evaluation import selection
 from upturn.evaluation.equal_tokens import Point, against_best_control
 from upturn.evaluation.gate_quality import Scored, gate_quality
 from upturn.evaluation.selection import Records
 from upturn.evaluation.statistics import mean_interval, questions_to_tell
+from upturn.tasks.extract import Source
 
 RATES = ("accuracy", "pass_rate", "vote_accuracy")
 COUNTS = ("responses", "allowance_tokens", "generated_tokens", "encoder_tokens")
@@ -27,6 +28,8 @@ class _Tally:
         self.changes: dict[str, list[float]] = defaultdict(list)
         self.first: dict[str, Counter[str]] = defaultdict(Counter)
         self.actions: Counter[str] = Counter()
+        self.sources: Counter[str] = Counter()
+        self.undecided = 0
         self.scores: dict[str, list[Scored]] = defaultdict(list)
 
     def add(self, question: str, figures: dict[str, Any]) -> None:
@@ -43,6 +46,9 @@ class _Tally:
                 responses=1, corrections=record["corrected"], right=record["correct"]
             )
             self.actions.update([record["action"]] if record["action"] else [])
+            # Records from before these two fields have neither.
+            self.sources.update([record["answer_source"]] if "answer_source" in record else [])
+            self.undecided += bool(record.get("undecided"))
         answered = [
             r for r in records if r["gate_score"] is not None and r["original_answer"] is not None
         ]
@@ -119,6 +125,8 @@ def _strategy(name: str, tally: _Tally, points: dict[str, Point], seeds: int) ->
             if tally.first
         },
         "actions": per_seed(tally.actions, sorted(tally.actions)),
+        "answer_sources": per_seed(tally.sources, get_args(Source) if tally.sources else ()),
+        **per_seed(Counter(undecided=tally.undecided), ["undecided"]),
     }
 
 

@@ -1,6 +1,6 @@
 """What a report says, apart from how Markdown or HTML shows it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,10 @@ def points(delta: dict[str, float]) -> str:
     return f"{100 * delta['mean']:+.1f} [{100 * delta['low']:+.1f}, {100 * delta['high']:+.1f}]"
 
 
+def counted(counts: Mapping[str, float]) -> str:
+    return ", ".join(f"{count:,.0f} {name}" for name, count in counts.items() if count)
+
+
 def verdict(outcome: Outcome) -> list[str]:
     """In plain sentences, the most important first."""
     said = []
@@ -26,13 +30,18 @@ def verdict(outcome: Outcome) -> list[str]:
         said.append(f"Failed ({outcome['status']}). {outcome['message']}")
     elif not outcome["strategies"]:
         said.append("The heads are trained, and have not been evaluated.")
-    gates = [
+    caveats = [
         f"The gate of {name} saw only one class of answers in training, so it passes every answer "
         "and corrects just the unanswered traces."
         for name in outcome.get("single_class_gates", ())
     ]
+    if outcome.get("undecided"):
+        caveats.append(
+            "The grader gave no verdict on some distinct answers, which are not counted as right: "
+            f"{counted(outcome['undecided'])}."
+        )
     if not outcome["strategies"]:
-        return said + gates
+        return said + caveats
     name = outcome["primary"]
     ours, rival = outcome["strategies"][name], outcome["equal_tokens"]
     said.append(
@@ -58,7 +67,7 @@ def verdict(outcome: Outcome) -> list[str]:
             f"At its own {rival['tokens_per_answer']:.0f} tokens an answer, the best control is "
             f"{mix}. Against that: {_judgement(rival['delta']).lower()}, {points(rival['delta'])}."
         )
-    return said + gates
+    return said + caveats
 
 
 def _judgement(delta: dict[str, float]) -> str:
@@ -71,6 +80,7 @@ def sections(outcome: Outcome) -> list[Section]:
         _accuracy(strategies),
         _cost(strategies),
         _first_rollouts(strategies),
+        _sources(strategies),
         _gates(strategies),
     ]
     found += [_seeds(outcome.get("seeds", {})), _training(outcome.get("training", {}))]
@@ -148,6 +158,16 @@ def _first_rollouts(strategies: dict[str, Any]) -> Section:
     return Section("By first rollout", note, header, rows)
 
 
+def _sources(strategies: dict[str, Any]) -> Section:
+    rows = [
+        [name, counted(figures["answer_sources"]), f"{figures['undecided']:,.0f}"]
+        for name, figures in strategies.items()
+        if figures.get("answer_sources")
+    ]
+    note = "A guessed answer is the number that a response concludes on, with no box or label."
+    return Section("How answers were found", note, ["Strategy", "Answers", "With no verdict"], rows)
+
+
 def _gates(strategies: dict[str, Any]) -> Section:
     def interval(value: dict[str, float] | None) -> str:
         return f"{value['mean']:.2f} [{value['low']:.2f}, {value['high']:.2f}]" if value else ""
@@ -209,6 +229,15 @@ def _provenance(provenance: dict[str, Any]) -> Section:
         *(
             [f"Data ({split})", data["source"], data["sha256"]]
             for split, data in provenance["data"].items()
+        ),
+        *(
+            [
+                f"Columns ({split})",
+                ", ".join(data["columns"]),
+                f"Not used: {', '.join(data['unused_columns'])}",
+            ]
+            for split, data in provenance["data"].items()
+            if data.get("unused_columns")
         ),
         [
             "Engine",

@@ -25,7 +25,7 @@ class Channels:
         self.stopped = False
         self._stops = Finder(stops)
         self._sorter = Sorter(thinking, in_think)
-        self._hidden = {t for t in template_tokens if not any(t in n for n in self._sorter.needles)}
+        self._hidden = {t for t in template_tokens if not any(t in n for n in thinking.needles)}
         self._after_markup = in_think
         self._last_thought: list[str] = []  # empty once content follows it
 

@@ -181,5 +181,5 @@ class Choice:
 def summary(response: Response, trace: bool) -> dict[str, Any]:
     """The `upturn` object of a reply."""
     fields = response.to_dict()
-    public = ("gate_score", "corrected", "action", "cut", "reason", "answer")
+    public = ("gate_score", "corrected", "action", "cut", "reason", "answer", "answer_source")
     return fields if trace else {name: fields[name] for name in public}

@@ -1,43 +1,36 @@
-"""Finds the final answer in a response. The last one stated wins."""
+"""Finds the final answer in a response, and says how. The last one given wins."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from upturn.tasks.choices import unlabelled_choice
+from upturn.tasks.labels import labels_in
+from upturn.tasks.spans import sentence_at
+from upturn.tasks.statements import concluding_value, stated_at
 from upturn.thinking import Thinking
 
-# "box" is the paper's rule. "final" also reads an answer that is stated in words.
+# "box" is the paper's rule. "final" also reads an answer that is tagged or stated in words.
 # "whole" takes all that follows the thinking, for tasks with a verifier of their own.
 Extractor = Literal["box", "final", "whole"]
+Source = Literal["boxed", "stated", "tagged", "guessed", "whole", "none"]
 
-# An answer stated in words is looked for this near the end, which bounds the work on any text.
-TAIL_CHARS = 2000
+# Of a response that says "the answer is" without end, only the last few are read.
+MAX_LABELS = 32
 
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _BRACE = re.compile(r"\\.|[{}]", re.S)
-_STATEMENT = re.compile(
-    r"(?i:\banswer\b[*_ ]{0,4}(?:(?:is|would be|will be)\b[*_ ]{0,4}:?|[:=]))"
-    r"|(?i:\b(?:correct|right) (?:option|choice) is\b:?)"
-    r"|^####(?= *[-$\\]*\d[^a-zA-Z\n]*$)|^A:",
-    re.M,
+_TAG = re.compile(
+    r"[<[](?P<closing>/)?(?:final[_ -]?)?answer[>\]]|<\|(?:begin|(?P<end>end))_of_box\|>", re.I
 )
-_NUMBER = re.compile(
-    r"(?:(?<![\w)])[-−]\\?\$?)?"
-    r"(?:\\[dt]?frac\{\d+\}\{\d+\}|\d+:\d\d\b|(?:\d+ )?\d+/\d+"
-    r"|(?:\d{1,3}(?:(?:,|\{,\})\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:e[-+]?\d+)?|(?<![\w.])\.\d+)"
-)
-# A dollar sign opens mathematics unless it is money: "$5 and $6" is no formula.
-_MATH = re.compile(r"(?<!\\)\$\$?(?=\S)([^$\n]+?)(?<=[^\s\\])\$(?!\d)|\\[(\[](.+?)\\[)\]]", re.S)
-_CHOICE = re.compile(r"[\s*_]*(?:[Oo]ption |[Cc]hoice )?(?:\(([A-J])\)|([A-J])(?=[.):*]|\s*$))")
-_WORD = re.compile(r"[\s*_]*([A-Za-z]+)[*_.!\s]*$")
-_REMARKS = {"correct", "right", "wrong", "incorrect", "valid", "reasonable", "unknown", "unclear"}
-_SENTENCE_END = re.compile(r"[.!?](?=\s)|\n")
+_YES_OR_NO = re.compile(r"yes|no|true|false", re.I)
 
 
 @dataclass(frozen=True)
 class Answer:
     text: str
     end: int  # the character just after it
+    source: Source = "boxed"
 
 
 def extract(
@@ -57,22 +50,10 @@ def extract(
     conclusion = thinking.conclusion(response, starts_in_think, stopped)
     if conclusion is None:
         return None
-    response, start = response[: conclusion.end], conclusion.start
-    if extractor == "whole":
-        text = response[start:].strip()
-        return Answer(text, len(response.rstrip())) if text else None
-    box = last_box(response, start)
-    if _BOX.search(response, box.end if box else start):
-        return None  # a box that was opened and never closed
-    if extractor == "box":
-        return box if box and box.text else None
-    start = max(box.end if box else start, len(response) - TAIL_CHARS)
-    for statement in reversed(list(_STATEMENT.finditer(response, start))):
-        if stated := _stated(response, statement.end(), words=box is None):
-            return stated
-    if box:
-        return box if box.text else None
-    return _concluding_number(response, start)
+    answer = _answer_in(response[conclusion.start : conclusion.end].rstrip(), extractor)
+    if not (answer and answer.text):
+        return None
+    return replace(answer, end=conclusion.start + answer.end) if conclusion.start else answer
 
 
 def last_box(text: str, start: int = 0) -> Answer | None:
@@ -91,42 +72,56 @@ def last_box(text: str, start: int = 0) -> Answer | None:
     return found
 
 
-def _stated(text: str, start: int, words: bool) -> Answer | None:
-    """The value in the sentence after "the answer is", or the like."""
-    start += len(text[start:]) - len(text[start:].lstrip("*_ \r\n\t"))
-    ending = _SENTENCE_END.search(text, start)
-    end = ending.start() if ending else len(text)
-    if choice := _CHOICE.match(text, start, end):
-        return Answer(choice[1] or choice[2], choice.end())
-    number = _NUMBER.search(text, max(start, text.rfind("=", start, end)), end)
-    math = _MATH.search(text, start)
-    if math and math.start() < (number.end() if number else end):
-        formula = (math[1] or math[2]).rpartition("=")[2].strip()
-        if not number or math.end() > number.start():
-            return Answer(formula, math.end())
-    if text.startswith("\\", start) and not text.startswith("\\$", start):
-        return Answer(text[start:end].rstrip(".* "), end)
-    if number:
-        return _number(number)
-    word = _WORD.match(text, start, end)
-    return Answer(word[1], word.end(1)) if words and word and word[1] not in _REMARKS else None
+def _answer_in(text: str, extractor: Extractor) -> Answer | None:
+    if extractor == "whole":
+        return Answer(text.strip(), len(text), "whole")
+    marked = last_box(text)
+    if _BOX.search(text, marked.end if marked else 0):
+        return None  # a box that was opened and never closed
+    if extractor == "box":
+        return marked
+    marked = _last_tag(text, marked.end if marked else 0) or marked
+    if marked and len(text) - marked.end < len("A: 1"):
+        return marked
+    for start, end in labels_in(text, marked.end if marked else 0)[:MAX_LABELS]:
+        stated = stated_at(text, end)
+        # Words after a box, or about "this answer", comment on it: "The answer is positive."
+        comments = marked or text[max(0, start - 5) : start].lower() in ("this ", "that ")
+        if stated and not (comments and stated.kind == "words"):
+            return Answer(stated.text, stated.end, "stated")
+    return marked or _unlabelled(text)
 
 
-def _concluding_number(text: str, start: int) -> Answer | None:
-    """The last number, unless its sentence repeats the last result: "$120 in 4 weeks"."""
-    numbers = list(_NUMBER.finditer(text, start))
-    if not numbers:
+def _last_tag(text: str, start: int) -> Answer | None:
+    opening, closing = None, None
+    for tag in _TAG.finditer(text, start):
+        if not (tag["closing"] or tag["end"]):
+            opening, closing = tag, None
+        elif opening and not closing:
+            closing = tag
+    if not opening:
         return None
-    endings = [end.end() for end in _SENTENCE_END.finditer(text, start, numbers[-1].start())]
-    sentence_start = endings[-1] if endings else start
-    equals = text.rfind("=", start, numbers[-1].start())
-    result = _NUMBER.search(text, equals) if equals >= 0 else None
-    if result:
-        for number in reversed(numbers):
-            if number.start() >= sentence_start and _number(number).text == _number(result).text:
-                return _number(number)
-    return _number(numbers[-1])
+    inside = text[opening.end() : closing.start() if closing else None].rstrip()
+    is_one_line = "\n" not in inside.strip()
+    span = stated_at(inside, 0) if is_one_line and not labels_in(inside, 0) else None
+    # A closing tag often serves as a stop string. Without one, words may only mention the tag.
+    if not closing and (not span or span.kind == "words"):
+        return None
+    found = span or _answer_in(inside, "final") or Answer(inside.strip(), len(inside))
+    return Answer(found.text, opening.end() + found.end, "tagged")
 
 
-def _number(match: re.Match[str]) -> Answer:
-    return Answer(re.sub(r"\\?\$|\{,\}|,", "", match[0]).replace("−", "-"), match.end())
+def _unlabelled(text: str) -> Answer | None:
+    """A response that is nothing but its answer, or else a guess."""
+    start = len(text) - len(text.lstrip("*_ \r\n\t"))
+    if choice := unlabelled_choice(text, start):
+        return Answer(choice.text, choice.end, "stated")
+    bare = text[start:].rstrip("*_.。! ")
+    if _YES_OR_NO.fullmatch(bare):
+        return Answer(bare, start + len(bare), "stated")
+    if len(bare) < 200 and "\n" not in bare:
+        for value in sentence_at(text, start)[0]:
+            if value.start <= start and value.end >= start + len(bare):
+                return Answer(value.text, value.end, "stated")
+    guess = concluding_value(text)
+    return Answer(guess.text, guess.end, "guessed") if guess else None

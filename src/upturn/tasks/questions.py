@@ -5,13 +5,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import huggingface_hub
 
 from upturn.errors import InputError
 from upturn.hashing import digest, file_digest
-from upturn.tasks import columns
+from upturn.tasks.columns import QUESTION_COLUMNS, Columns, Table, names_for
 from upturn.tasks.tables import read_rows
 
 log = logging.getLogger(__name__)
@@ -21,6 +21,8 @@ NAMED_DATA = {
     "gsm8k": "hf://datasets/openai/gsm8k@e53f048856ff4f594e959d75785d2c2d37b678ee"
     "/main/{split}-00000-of-00001.parquet"
 }
+_DECIMAL_COMMA = re.compile(r"[-−]?\d[\d.\s]*,(?:\d\d?|\d{4,})")
+_THOUSANDS_POINT = re.compile(r"[-−]?\d{1,3}\.\d{3}")
 _HUB_FILE = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)")
 
 
@@ -44,48 +46,66 @@ class QuestionFile:
 def read_questions(
     source: str,
     split: str = "train",
-    named: tuple[str | None, str | None] = (None, None),
+    named: Sequence[str | None] = (),
     whole_gold: bool = False,
+    gold: Literal["needed", "optional", "ignored"] = "needed",
 ) -> QuestionFile:
     """Every row of a file, here or on the Hub, or of one split of a named data set.
 
-    `named` are its two columns.
+    `named` are the fields of `Columns`. A question with no gold answer has an empty one.
     """
     path, revision = Path(source).expanduser(), None
     if source.startswith("hf:") or (source in NAMED_DATA and not path.is_file()):
         path, revision = _download(NAMED_DATA.get(source, source).replace("{split}", split))
     if not path.is_file():
         raise InputError(f"No such file: {source}. Named data sets: {', '.join(NAMED_DATA)}.")
-    question_names = columns.names_for(named[0], columns.QUESTION_COLUMNS)
-    answer_names = columns.names_for(named[1], columns.ANSWER_COLUMNS)
-    questions, used = [], {}
-    for row in read_rows(path, question_names):
-        pair = columns.find_column(row, question_names), columns.find_column(row, answer_names)
-        gold = (
-            columns.text_of(row.cells[pair[1]], row)
-            if whole_gold
-            else columns.gold_of(row, pair[1])
-        )
-        questions.append(Question(columns.question_of(row, pair[0]), gold))
-        used.update(dict.fromkeys(pair))
-    if not questions:
+    columns = Columns(*named)
+    rows, notes = read_rows(path, names_for(columns.question, QUESTION_COLUMNS))
+    if not rows:
         raise InputError(f"{source} holds no questions.")
+    table = Table(rows, columns)
+    texts = table.questions()
+    has_gold = gold == "needed" or (gold == "optional" and table.has_gold())
+    golds = table.golds(whole_gold) if has_gold else [""] * len(texts)
+    if path.suffix.lower() in (".csv", ".tsv") and any(map(_DECIMAL_COMMA.fullmatch, golds)):
+        for pattern, reading in ((_DECIMAL_COMMA, "lists"), (_THOUSANDS_POINT, "decimals")):
+            if doubtful := next(filter(pattern.fullmatch, golds), None):
+                notes.append(f"Answers such as {doubtful} are read as {reading}.")
+    questions = list(map(Question, texts, golds))
     provenance = {
         "source": source,
         "revision": revision,
         "sha256": file_digest(path),
-        "columns": list(used),
+        "columns": list(table.used),
+        "unused_columns": table.unused,
+        "notes": notes,
+        "needing_images": table.needing_images,
         "rows": len(questions),
         "repeats": len(questions) - len({question.id for question in questions}),
         "empty_answers": sum(not question.gold for question in questions),
     }
-    if provenance["repeats"] or provenance["empty_answers"]:
+    for note in notes:
+        log.warning("%s: %s", source, note)
+    if provenance["needing_images"]:
+        log.warning(
+            "%(source)s: %(needing_images)d of %(rows)d rows need an image, which is not shown.",
+            provenance,
+        )
+    if has_gold and (provenance["repeats"] or provenance["empty_answers"]):
         log.warning(
             "%(source)s: %(repeats)d rows repeat an earlier question, and %(empty_answers)d have "
             "no answer. A run uses each question once, and only if it has an answer.",
             provenance,
         )
     return QuestionFile(questions, provenance)
+
+
+def describe_columns(provenance: dict[str, Any]) -> str:
+    unused = ", ".join(provenance["unused_columns"]) or "none"
+    return (
+        f"{provenance['rows']} rows, from the columns {', '.join(provenance['columns'])}. "
+        f"Not used: {unused}."
+    )
 
 
 def in_fixed_order(questions: Sequence[Question]) -> list[Question]:

@@ -8,11 +8,14 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from upturn.errors import InputError
 
 MAX_TITLE_ROWS = 20
+DELIMITERS = ",;\t|"
+_FILLER = re.compile(r"|```\w*")  # a blank row, or the fence around a pasted table
+_PLAIN_ANSWER = re.compile(r"[-+−]?[$€£]?\d[\d,./\s]*(?:[eE][-+]?\d+)?|[A-J]")
 csv.field_size_limit(2**24)  # the default is shorter than a long reasoning trace
 
 
@@ -27,11 +30,18 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().lower())
 
 
-def read_rows(path: Path, header_names: Collection[str], alone: bool = False) -> Iterator[Row]:
-    """A spreadsheet's header is its first row that has one of `header_names`.
+class Rows(NamedTuple):
+    rows: list[Row]
+    notes: list[str]  # what a user should know of how the file was read
 
-    It must have another column too, unless `alone`.
-    """
+
+def read_rows(path: Path, header_names: Collection[str]) -> Rows:
+    """A spreadsheet's header is its first row that has one of `header_names`."""
+    notes: list[str] = []
+    return Rows(list(_rows(path, header_names, notes)), notes)
+
+
+def _rows(path: Path, header_names: Collection[str], notes: list[str]) -> Iterator[Row]:
     suffix = path.suffix.lower()
     if suffix not in (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet"):
         raise InputError(
@@ -47,9 +57,11 @@ def read_rows(path: Path, header_names: Collection[str], alone: bool = False) ->
             return
         text = path.read_text(encoding="utf-8-sig")
         if suffix in (".csv", ".tsv"):
-            yield from _spreadsheet(path, text, header_names, alone)
+            yield from _spreadsheet(path, text, header_names, notes)
         elif text.lstrip().startswith("["):
             yield from _objects(path, "item", enumerate(_json(text, str(path)), 1))
+        elif wrapped := _unwrapped(path, text, header_names, notes):
+            yield from _objects(path, "item", enumerate(wrapped, 1))
         else:
             lines = ((n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip())
             yield from _objects(
@@ -81,13 +93,45 @@ def _objects(path: Path, unit: str, numbered: Iterator[tuple[int, Any]]) -> Iter
         place = f"{path}, {unit} {number}"
         if not isinstance(item, dict):
             raise InputError(f"{place}: expected an object with named fields.")
-        yield Row(place, {column_key(name): value for name, value in item.items()})
+        # Where two names differ only in case, the earlier one stays in sight under its own.
+        names = {column_key(name): name for name in item}
+        cells = {key: item[name] for key, name in names.items()}
+        shadowed = {f"{name} (again)": item[name] for name in item.keys() - names.values()}
+        yield Row(place, cells | shadowed)
+
+
+def _unwrapped(path: Path, text: str, header_names: Collection[str], notes: list[str]) -> list[Any]:
+    """The rows of a file that is one object: those that it lists, as BIG-Bench's do, or itself."""
+    try:
+        whole = json.loads(text, parse_float=Decimal)
+    except (
+        ValueError,
+        RecursionError,
+    ):  # it has an object a line, or reading it so names the fault
+        return []
+    if not isinstance(whole, dict):
+        return []
+    lists = [
+        name
+        for name, value in whole.items()
+        if isinstance(value, list) and value and isinstance(value[0], dict)
+        if not set(map(column_key, value[0])).isdisjoint(header_names)
+    ]
+    if not lists:
+        return [whole] if "\n" in text.strip() else []
+    if len(lists) > 1:
+        raise InputError(
+            f"{path} has rows under {' and '.join(lists)}. Save the one that you want."
+        )
+    if beside := [name for name in whole if name not in lists]:
+        notes.append(f"The rows are those under {lists[0]}. Not used: {', '.join(beside)}.")
+    return list(whole[lists[0]])
 
 
 def _spreadsheet(
-    path: Path, text: str, header_names: Collection[str], alone: bool
+    path: Path, text: str, header_names: Collection[str], notes: list[str]
 ) -> Iterator[Row]:
-    def header_in(delimiter: str) -> int | None:
+    def header_in(delimiter: str, alone: bool) -> int | None:
         rows = zip(
             range(MAX_TITLE_ROWS), csv.reader(io.StringIO(text), delimiter=delimiter), strict=False
         )
@@ -101,12 +145,13 @@ def _spreadsheet(
             None,
         )
 
-    starts = {d: index for d in ",;\t|" if (index := header_in(d)) is not None}
-    if not starts:
-        raise InputError(
-            f"{path}: no header in its first {MAX_TITLE_ROWS} rows. It needs a column named one of "
-            f"{', '.join(header_names)}, and one of answers. Flags can name other columns."
-        )
+    # A lone name may be a title, so a row that has other columns too is preferred.
+    for alone in (False, True):
+        if starts := {d: i for d in DELIMITERS if (i := header_in(d, alone)) is not None}:
+            break
+    else:
+        yield from _without_header(path, text, header_names, notes)
+        return
     delimiter = min(starts, key=starts.__getitem__)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     for _ in range(starts[delimiter] + 1):
@@ -115,7 +160,7 @@ def _spreadsheet(
         raise InputError(f"{path}: the column {repeated.pop()!r} appears twice.")
     for cells in reader:
         place = f"{path}, line {reader.line_num}"
-        if not "".join(cells).strip() or list(map(column_key, cells)) == header:
+        if _FILLER.fullmatch("".join(cells).strip()) or list(map(column_key, cells)) == header:
             continue
         if "".join(cells[len(header) :]).strip():
             raise InputError(
@@ -123,3 +168,32 @@ def _spreadsheet(
             )
         padded = cells + [""] * len(header)
         yield Row(place, dict(zip(header, padded, strict=False)), delimiter == ";")
+
+
+def _without_header(
+    path: Path, text: str, header_names: Collection[str], notes: list[str]
+) -> Iterator[Row]:
+    """Only pairs whose every answer is a number or a letter, so that no header passes for one."""
+    for delimiter in "\t;|," if "question" in header_names else "":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        pairs = [
+            (reader.line_num, cells)
+            for cells in reader
+            if not _FILLER.fullmatch("".join(cells).strip())
+        ]
+        if pairs and all(
+            len(cells) > 1
+            and _PLAIN_ANSWER.fullmatch(cells[1].strip())
+            and not "".join(cells[2:]).strip()
+            for _, cells in pairs
+        ):
+            notes.append("It has no header, so its two columns are taken as question and answer.")
+            for line, (question, answer, *_) in pairs:
+                cells = {"question": question, "answer": answer}
+                yield Row(f"{path}, line {line}", cells, delimiter == ";")
+            return
+    raise InputError(
+        f"{path}: no header in its first {MAX_TITLE_ROWS} rows. It needs a column named one of "
+        f"{', '.join(header_names)}. Flags can name other columns. Only a file whose every row is "
+        "a question and a number needs no header."
+    )
