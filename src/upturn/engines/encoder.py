@@ -1,8 +1,8 @@
 """The frozen causal model whose hidden states the heads read."""
 
 import copy
-import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from typing import Any
 
@@ -47,7 +47,9 @@ class Encoder:
         self._dtype = torch.float32 if self._int8 else hardware.best_dtype(device)
         self.precision = "int8" if self._int8 else hardware.dtype_name(self._dtype)
         self._model: Any = None
-        self._lock = threading.Lock()
+        # One thread does all reading. The allocator keeps what a thread has freed for that thread,
+        # so callers that each read for themselves would hold gigabytes between them.
+        self._thread = ThreadPoolExecutor(1, "encoder")
         self._closed = False
 
     @property
@@ -56,7 +58,6 @@ class Encoder:
         is_whole = self.layers == self.checkpoint.config.num_hidden_layers
         return self.checkpoint.fingerprint, self.precision, *([] if is_whole else [self.layers])
 
-    @torch.inference_mode()
     def read(
         self, prompt_ids: TokenIds, responses: Sequence[tuple[TokenIds, Sequence[int]]]
     ) -> list[np.ndarray]:
@@ -64,16 +65,21 @@ class Encoder:
 
         The prompt is read once for all responses, and each response once for all its rows.
         """
-        with cores.claimed() if self._device.type == "cpu" else nullcontext(), self._lock:
-            prompt_cache = transformers.DynamicCache(config=self._loaded().config)
-            for _ in self._chunks(prompt_ids, prompt_cache):
-                pass
-            return [self._features(*each, copy.deepcopy(prompt_cache)) for each in responses]
+        with cores.claimed() if self._device.type == "cpu" else nullcontext():
+            return self._thread.submit(self._read, prompt_ids, responses).result()
 
     def close(self) -> None:
-        self._closed = True  # first, so that threads queued at the lock give up
-        with self._lock:
-            self._model = None
+        self._closed = True  # first, so that queued reads give up
+        self._thread.submit(setattr, self, "_model", None).result()
+
+    @torch.inference_mode()
+    def _read(
+        self, prompt_ids: TokenIds, responses: Sequence[tuple[TokenIds, Sequence[int]]]
+    ) -> list[np.ndarray]:
+        prompt_cache = transformers.DynamicCache(config=self._loaded().config)
+        for _ in self._chunks(prompt_ids, prompt_cache):
+            pass
+        return [self._features(*each, copy.deepcopy(prompt_cache)) for each in responses]
 
     def _features(self, token_ids: TokenIds, lengths: Sequence[int], cache: Any) -> np.ndarray:
         rows = torch.zeros(len(lengths) + len(SUMMARIES), self.width)

@@ -185,16 +185,14 @@ def _export(source: str, target: Path, form: str) -> None:
     model = _trace(checkpoint)
     _make_stateful(model)
     print("step 2 of 3, quantizing its weights", flush=True)
-    options: dict[str, Any] = {"mode": nncf.CompressWeightsMode.INT8_ASYM}
-    if form == "int4":
-        options = {"mode": nncf.CompressWeightsMode.INT4_ASYM, "group_size": 128}
-    elif form != "int8":
+    done = None
+    if form != "int8":
         use_int8_products(model, as_convolutions=form == "convolutions")
         # That leaves only the embedding table to compress.
-        options["ignored_scope"] = nncf.IgnoredScope(
-            types=["MatMul", "Convolution"], validate=False
-        )
-    model = nncf.compress_weights(model, **options)
+        done = nncf.IgnoredScope(types=["MatMul", "Convolution"], validate=False)
+    model = nncf.compress_weights(
+        model, mode=nncf.CompressWeightsMode.INT8_ASYM, ignored_scope=done
+    )
     print("step 3 of 3, saving it", flush=True)
     checkpoint.config.save_pretrained(target)
     openvino.save_model(model, target / "openvino_model.xml", compress_to_fp16=False)

@@ -10,9 +10,9 @@ from upturn.engines.checkpoint import Checkpoint
 
 @dataclass(frozen=True)
 class Tuning:
-    # "int8" and "int4" store weights so, and leave activations to OpenVINO, which rounds them
-    # in groups where the processor has VNNI. "rotated" makes every product int8 on any processor.
-    products: Literal["int8", "int4", "rotated"] = "int8"
+    # "int8" stores weights so, and leaves activations to OpenVINO, which rounds them in groups
+    # where the processor has VNNI. "rotated" makes every product int8 on any processor.
+    products: Literal["int8", "rotated"] = "int8"
     keys_and_values: Literal["u8", "f16"] = "u8"
 
     @property

@@ -14,12 +14,25 @@ def runs_on(device: torch.device) -> bool:
 
 
 def quantized(model: Any) -> Any:
-    """Changes the model in place. All but its linear layers becomes float32."""
+    """Changes the model in place. All else computes in float32."""
     for parent in list(model.modules()):
         for name, child in parent.named_children():
             if type(child) is nn.Linear:
                 setattr(parent, name, Int8Linear(child))
+            elif type(child) is nn.Embedding:
+                setattr(parent, name, CompactEmbedding(child))
     return model.float()
+
+
+class CompactEmbedding(nn.Module):
+    """The table keeps its 16 bits, since it can outweigh all the layers that are loaded."""
+
+    def __init__(self, embedding: nn.Embedding) -> None:
+        super().__init__()
+        self._table = embedding.weight.clone()  # a copy lets go of the mapped file
+
+    def forward(self, token_ids: Tensor) -> Tensor:
+        return self._table[token_ids].float()
 
 
 class Int8Linear(nn.Module):
