@@ -17,10 +17,10 @@ import torch
 from upturn.config import Config, GateFeature, Recipe
 from upturn.evaluation.gate_quality import gate_quality
 from upturn.evaluation.statistics import mean_interval
-from upturn.models import Models
 from upturn.report.content import points
 from upturn.report.markdown import table
-from upturn.runs.heads import new_heads
+from upturn.sampling.models import Models
+from upturn.storage.heads import new_heads
 from upturn.tasks.questions import in_fixed_order, read_questions
 from upturn.tasks.verify import Verifier
 from upturn.training.examples import collect_examples

@@ -14,15 +14,16 @@ import torch
 from upturn.engines import hardware
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.openvino import OpenVinoEngine
-from upturn.engines.protocol import Request, Sampling, generate, shared_length
+from upturn.engines.protocol import Request, Sampling, shared_length
 from upturn.engines.transformers import TransformersEngine
 from upturn.evaluation.statistics import mean_interval
-from upturn.method.chat import Chat
-from upturn.runs.store import Store
-from upturn.runs.stored_engine import StoredEngine
+from upturn.sampling.stream import Source
+from upturn.storage.samples import Samples
+from upturn.storage.store import Store
 from upturn.tasks.extract import extract
 from upturn.tasks.questions import in_fixed_order, read_questions
 from upturn.tasks.verify import Verifier
+from upturn.text.chat import Chat
 
 
 def main():
@@ -51,8 +52,8 @@ def main():
 
     samples, right = {}, {}
     for engine in (OpenVinoEngine(checkpoint), TransformersEngine(checkpoint, cpu)):
-        name = engine.info.precision
-        samples[name] = [whole for (whole,) in generate(StoredEngine(engine, Store()), requests)]
+        name, source = engine.info.precision, Source(engine, Samples(engine.info, Store()))
+        samples[name] = [whole for (whole,) in source.wholes(requests)]
         right[name] = np.array(list(map(is_right, samples[name], questions)), dtype=float)
         engine.close()
 

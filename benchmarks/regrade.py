@@ -16,17 +16,17 @@ from pathlib import Path
 from upturn.config import Recipe
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.protocol import EngineInfo
+from upturn.evaluation.comparison import sampling_controls
 from upturn.evaluation.controls import WAIT
-from upturn.evaluation.strategies import sampling_controls
 from upturn.evaluation.summary import summarize
+from upturn.gates.trained import action_menu
 from upturn.method.actions import Action, turn_action
-from upturn.policy import action_menu
-from upturn.reasoner import Reasoner
 from upturn.report.content import counted, points
 from upturn.report.markdown import table
-from upturn.runs.archive import Archive
-from upturn.runs.folder import RunFolder
-from upturn.runs.store import Store, generation_keys
+from upturn.sampling.reasoner import Reasoner
+from upturn.storage.archive import Archive
+from upturn.storage.folder import RunFolder
+from upturn.storage.store import Store, generation_keys
 from upturn.tasks.questions import read_questions
 from upturn.tasks.verify import Verifier
 

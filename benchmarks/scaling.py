@@ -22,8 +22,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import tiny
 from support.scripted import ScriptedEngine, one_cut_rescues, sums
 
-from upturn import workflow
 from upturn.engines.encoder import SUMMARIES, Encoder
+from upturn.experiment import workflow
 from upturn.report.markdown import table
 
 SIZES = [(50, 1), (500, 1), (5000, 1), (50, 50), (50, 500)]  # questions, and filler paragraphs

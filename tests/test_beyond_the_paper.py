@@ -7,6 +7,7 @@ import shutil
 import pytest
 import torch
 from paper_table import paper_table
+from release.engine import OwnEngine
 from support import tiny
 from support.scripted import ScriptedEngine, one_cut_rescues, sums
 from test_corrector import TURN, answer
@@ -232,3 +233,55 @@ def test_the_papers_table_on_a_tiny_model(config, tmp_path):
     )
     assert "| maths | science |" in text
     assert re.search(r"\| oracle_gate \| \d+\.\d%, \+\d", text)
+
+
+def test_a_price_can_stop_a_policy_that_keeps_the_better_answer(config):
+    result = run(config, **BETTER, threshold=1, token_price=1000, keep_better=True)
+    figures = result["strategies"]["upturn"]
+    assert figures["generated_tokens"] == sum(
+        len(record["original_ids"])
+        for record in lines(config["output"] / "records.jsonl")
+        if record["strategy"] == "upturn"
+    )
+
+
+def test_the_action_head_does_not_depend_on_what_else_is_stored(config, tmp_path):
+    def weights(name, **changes):
+        settings = {**config, **BETTER, "rescue_rollouts": 4, "output": tmp_path / name, **changes}
+        upturn.train(settings, engine=ScriptedEngine())
+        return (tmp_path / name / "heads/heads.safetensors").read_bytes()
+
+    before = weights("before")
+    assert weights("fuller", suffixes=4, rescue_rollouts=16) != before
+    assert weights("after") == before
+
+
+def test_starting_again_blindly_gains_nothing_over_all_orders(tiny_heads, config):
+    settings = {key: config[key] for key in ("data", "output", "eval_examples")}
+    settings |= {"heads": tiny_heads, "controls": ["restart"], "threshold": 1}
+    restart = upturn.evaluate(settings, engine=ScriptedEngine())["strategies"]["restart"]
+    assert restart["fixed"] + restart["broken"] > 0
+    for record in lines(config["output"] / "records.jsonl"):
+        assert record["change_over_orders"] == (0 if record["strategy"] == "restart" else None)
+
+
+def test_a_control_keeps_the_rounds_and_the_rejection_of_what_it_alters(tiny_heads, config):
+    settings = {key: config[key] for key in ("data", "output", "eval_examples")}
+    settings |= {"heads": tiny_heads, "controls": ["random_cut", "continue"], "threshold": 1}
+    first = "A.\n\nThe answer is 5.\n\nB."
+    engine = ScriptedEngine(lambda prompt, _: "Hm." if "A." in prompt else first)
+    upturn.evaluate({**settings, "rounds": 2, "keep_better": True}, engine=engine)
+    for record in lines(config["output"] / "records.jsonl"):
+        # No ending has an answer of its own, whatever was kept before it.
+        tried = [(each["answer"], each["accepted"]) for each in record["rounds"]]
+        assert tried == [(None, False)] * 2 * (record["strategy"] != "base")
+
+
+def test_a_draft_that_is_judged_again_keeps_its_log_probability(config):
+    upturn.train({**config, "gate": "linear"}, engine=OwnEngine())
+    settings = {"engine": OwnEngine(), "store": False, "threshold": 0}
+    with upturn.Corrector.from_pretrained(config["output"], **settings) as corrector:
+        asked = corrector.ask("Add 100 and 7.")
+        again = corrector.correct("Add 100 and 7.", asked.original_ids)
+        assert (again.gate_score, again.lacks) == (asked.gate_score, [])
+        assert corrector.correct("Add 100 and 7.", "It is 3.").lacks == ["logprobs"]

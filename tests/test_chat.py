@@ -8,9 +8,9 @@ from support import tiny
 
 from upturn.errors import InputError
 from upturn.method.actions import turn_actions
-from upturn.method.chat import TEMPLATE_DATE, Chat
 from upturn.method.cuts import Transcript
-from upturn.thinking import HARMONY
+from upturn.text.chat import TEMPLATE_DATE, Chat
+from upturn.text.thinking import HARMONY
 
 CHATML = "<|im_end|>\n<|im_start|>user\nU<|im_end|>\n<|im_start|>assistant\n"
 LLAMA = (

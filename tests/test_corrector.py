@@ -12,10 +12,11 @@ from support.scripted import ScriptedEngine
 from upturn import Corrector, InputError
 from upturn.config import CONTROLS, Recipe, Runtime
 from upturn.engines.protocol import Chunk
-from upturn.evaluation.strategies import Comparison
+from upturn.evaluation.comparison import Comparison
 from upturn.evaluation.summary import summarize
-from upturn.models import Models
-from upturn.runs.heads import new_heads
+from upturn.sampling.episode import REVISION_NOTE
+from upturn.sampling.models import Models
+from upturn.storage.heads import new_heads
 from upturn.tasks.questions import Question
 from upturn.tasks.verify import Verifier
 
@@ -48,6 +49,7 @@ def test_a_correction_keeps_the_ids_inserts_the_turn_and_spends_the_rest_of_the_
 def test_the_kept_text_does_not_answer_for_the_new_turn(tiny_heads):
     response, _ = answer(tiny_heads, "The answer is 1.\n\nReally.", ending="Quite so.")
     assert (response.corrected, response.answer) == (True, None)
+    assert response.text == f"The answer is 1.\n\n{REVISION_NOTE}Quite so."
 
 
 def test_a_cut_in_thinking_closes_the_block_and_an_unfinished_trace_scores_zero(tiny_heads):

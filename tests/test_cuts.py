@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from support import tiny
 
 from upturn.method.actions import turn_actions
-from upturn.method.chat import Chat
 from upturn.method.cuts import Boundary, Transcript
+from upturn.text.chat import Chat
 
 CHAT = Chat(tiny.TOKENIZER)
 

@@ -16,7 +16,7 @@ from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.protocol import Assembler, EngineInfo, Request, generate, stream
 from upturn.engines.select import open_engine
 from upturn.errors import EngineError, InputError
-from upturn.runs.store import generation_keys
+from upturn.storage.store import generation_keys
 
 BOTH = ["transformers", pytest.param("openvino", marks=needs("openvino_genai"))]
 

@@ -14,7 +14,7 @@ from upturn.engines import torch_int8
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.encoder import Encoder
 from upturn.errors import InputError
-from upturn.models import Models
+from upturn.sampling.models import Models
 from upturn.tasks.questions import Question
 from upturn.training.examples import collect_examples
 

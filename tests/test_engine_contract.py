@@ -83,8 +83,7 @@ def assert_greedy(model, request, whole):
     # llama.cpp keeps going by ruling the end token out, so the runner-up may be right too.
     reference[:, tiny.EOS] = -torch.inf
     assert (chosen >= reference.max(-1).values - TOLERANCE).all()
-    if whole.logprobs:
-        assert whole.logprobs == pytest.approx(chosen.tolist(), abs=TOLERANCE)
+    assert whole.logprobs == pytest.approx(chosen.tolist(), abs=TOLERANCE)
 
 
 def test_nested_prefixes_of_unlike_lengths_each_get_the_models_own_continuation(engine, tiny_model):

@@ -22,12 +22,13 @@ import upturn
 from upturn.config import Runtime
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.kv_batch import SPARE_TOKENS
-from upturn.engines.protocol import Request, generate
+from upturn.engines.protocol import Request
 from upturn.engines.select import open_engine
 from upturn.engines.transformers import TransformersEngine
 from upturn.errors import EngineError, InputError, UpturnError
-from upturn.runs.store import Store
-from upturn.runs.stored_engine import StoredEngine
+from upturn.sampling.stream import Source
+from upturn.storage.samples import Samples
+from upturn.storage.store import Store
 
 # A run can be killed just before any call of these.
 HOOKS = {
@@ -62,7 +63,9 @@ def run_until(config, cache, kill_point):
 
 def test_a_run_killed_at_20_seeded_points_resumes_to_the_same_result(config, tmp_path, monkeypatch):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["upturn.workflow", "transformers.models.llama.modeling_llama"])
+    context.set_forkserver_preload(
+        ["upturn.experiment.workflow", "transformers.models.llama.modeling_llama"]
+    )
     config = {**config, "gate_epochs": 4, "threshold": 0.6}
     with context.Pool(1) as pool:
         totals = pool.apply(run_until, [config, tmp_path / "cache", None])
@@ -178,15 +181,16 @@ def test_running_out_of_memory_in_a_batch(tiny_model, monkeypatch):
     monkeypatch.setattr(TransformersEngine, "_decode", greedy_for_memory)
     short, long = Request((1, 2), 2, range(2)), Request((1, 2), 30, range(8))
     inner = open_engine(Checkpoint.open(tiny_model), Runtime(engine="transformers", device="cpu"))
-    with closing(StoredEngine(inner, Store())) as engine:
+    source = Source(inner, Samples(inner.info, Store()))
+    with closing(inner):
         with pytest.raises(EngineError, match=r"ran out of memory.*UPTURN_KV_CACHE_GB"):
-            generate(engine, [short, long])
-        assert len(engine.stored(short)) == 2
+            source.wholes([short, long])
+        assert len(source.stored(short)) == 2
         # Room for four rows, in whichever precision this processor computes.
         row_values = (2 + 30 + SPARE_TOKENS) * Checkpoint.open(tiny_model).kv_values_per_token()
         row_bytes = row_values * getattr(torch, inner.info.precision).itemsize
         monkeypatch.setenv("UPTURN_KV_CACHE_GB", f"{4.5 * row_bytes / 1e9:.9f}")
-        assert len(generate(engine, [long])[0]) == 8
+        assert len(source.wholes([long])[0]) == 8
 
 
 def test_a_models_own_code_runs_only_on_the_flag(tmp_path, monkeypatch):

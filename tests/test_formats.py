@@ -10,9 +10,9 @@ from test_store import INFO, REQUEST
 
 from upturn.errors import InputError
 from upturn.report.rebuild import rebuild
-from upturn.runs.archive import Archive
-from upturn.runs.heads import SavedHeads
-from upturn.runs.store import Store, generation_keys
+from upturn.storage.archive import Archive
+from upturn.storage.heads import SavedHeads
+from upturn.storage.store import Store, generation_keys
 
 
 @pytest.fixture

@@ -1,5 +1,5 @@
-from upturn.meter import Meter
-from upturn.progress import Pace
+from upturn.common.meter import Meter
+from upturn.common.progress import Pace
 
 
 def test_stored_samples_at_the_start_do_not_shorten_the_time_left():

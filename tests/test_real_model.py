@@ -10,7 +10,7 @@ from test_serve import streamed
 from test_workflow import lines, write_rows
 
 import upturn
-from upturn.runs.heads import BUILT_IN, SavedHeads
+from upturn.storage.heads import BUILT_IN, SavedHeads
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -18,7 +18,7 @@ from test_report_page import ATTACK, CHROMIUM
 from upturn import Corrector
 from upturn.server import completion
 from upturn.server.channels import CONTENT, REASONING, Channels
-from upturn.thinking import THINK, Thinking
+from upturn.text.thinking import THINK, Thinking
 
 DRAFT, ENDING = "Kept €.\n\nDropped, so 1.", "New <|im_start|>ending: 2."
 CORRECTED = "Kept €.\n\nNew ending: 2."

@@ -59,6 +59,18 @@ def test_samples_are_separate_requests_and_their_number_at_once_is_bounded(serve
     assert 1 < server.most_active <= 3
 
 
+@pytest.mark.parametrize("server", ["llamacpp"], indirect=True)
+@pytest.mark.parametrize(("budget", "at_once"), [(5, 4), (200, 2)])
+def test_llama_cpp_gets_no_more_than_its_slots_and_its_context_hold(
+    server, connect, budget, at_once
+):
+    server.delay = 0.03
+    with connect(server.url) as engine:
+        generate(engine, [Request(REQUEST.prompt_ids, budget, range(12))])
+    assert 1 < server.most_active <= at_once
+    assert {body["model"] for body in server.bodies} == {"tiny"}
+
+
 def test_busy_and_failing_answers_are_retried_but_a_bad_request_is_not(server, connect):
     with connect(server.url, retries=3) as engine:
         server.statuses = [429, 503, 500]

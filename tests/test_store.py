@@ -9,10 +9,11 @@ import pytest
 from support import tiny
 from support.scripted import ScriptedEngine
 
-from upturn.engines.protocol import Chunk, EngineInfo, Request, Sampling, generate
+from upturn.engines.protocol import Chunk, EngineInfo, Request, Sampling
 from upturn.errors import InputError, UpturnError
-from upturn.runs.store import Store, generation_keys
-from upturn.runs.stored_engine import StoredEngine
+from upturn.sampling.stream import Source
+from upturn.storage.samples import Samples
+from upturn.storage.store import Store, generation_keys
 
 INFO = EngineInfo("scripted", "scripted", "exact")
 REQUEST = Request((1, 2, 3), 50, range(4), stop_ids=(tiny.EOS,))
@@ -20,25 +21,27 @@ REQUEST = Request((1, 2, 3), 50, range(4), stop_ids=(tiny.EOS,))
 KILLED_AFTER_TWO = f"""
 import os, signal
 from upturn.engines.protocol import *
-from upturn.runs.store import Store
-from upturn.runs.stored_engine import StoredEngine
+from upturn.storage.store import Store
+from upturn.storage.samples import Samples
+from upturn.sampling.stream import Source
 
 class Doomed:
     info = {INFO!r}
     def submit(self, request, listener):
-        listener(Chunk(1, (11,), None, "stop"))
-        listener(Chunk(0, (10,)))
-        listener(Chunk(3, (13,), (-0.5,), "stop"))
-        os.kill(os.getpid(), signal.SIGKILL)
+        [sample] = request.samples
+        logprobs = (-0.5,) if sample == 3 else None
+        listener(Chunk(sample, (10 + sample,), logprobs, "stop" if sample % 2 else None))
+        if sample == 3:
+            os.kill(os.getpid(), signal.SIGKILL)
 
-generate(StoredEngine(Doomed(), Store()), [{REQUEST!r}])
+Source(Doomed(), Samples(Doomed.info, Store())).wholes([{REQUEST!r}])
 """
 
 
 def test_killed_after_two_of_four_samples_then_resumed():
     assert subprocess.run([sys.executable, "-c", KILLED_AFTER_TWO]).returncode == -signal.SIGKILL
     engine = ScriptedEngine(lambda prompt, rng: str(rng.random()))
-    [samples] = generate(StoredEngine(engine, Store()), [REQUEST])
+    [samples] = Source(engine, Samples(INFO, Store())).wholes([REQUEST])
     assert [sample for _, sample in engine.generated] == [0, 2]
     assert len({whole.token_ids for whole in samples}) == 4
     assert (samples[1], samples[3]) == (

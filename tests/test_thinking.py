@@ -17,13 +17,13 @@ import upturn
 from upturn.config import Recipe, Runtime
 from upturn.corrector import Corrector
 from upturn.evaluation.controls import control
-from upturn.method.chat import Chat
-from upturn.method.decoding import Decoder
-from upturn.models import Models
-from upturn.runs.heads import new_heads
+from upturn.sampling.models import Models
 from upturn.server.channels import REASONING
+from upturn.storage.heads import new_heads
 from upturn.tasks.extract import extract
-from upturn.thinking import HARMONY, THINK, Sorter, Thinking
+from upturn.text.chat import Chat
+from upturn.text.decoding import Decoder
+from upturn.text.thinking import HARMONY, THINK, Sorter, Thinking
 
 HARMONY_TOKENS = ["<|start|>", "<|channel|>", "<|message|>", "<|end|>", "<|constrain|>"]
 PLAIN = (
@@ -177,7 +177,7 @@ def test_gpt_oss_is_cut_and_forced_in_its_own_channels(shared, tmp_path):
     tokenizer, first = tokenizer_of(shared, "gptoss"), f"{ANALYSIS}So.\n\n" + "no " * 99
     with corrector_for(tmp_path, tokenizer, first, " 7.") as corrector:
         assert corrector.ask("Why?").rounds[0].turn_text.startswith("<|end|><|start|>user")
-        forced = control("forced", corrector, None).ask("Why?")
+        forced = corrector.but(strategy=control("forced", corrector.strategy, None)).ask("Why?")
     assert forced.text.endswith(f"{NEXT}<|channel|>final<|message|>The answer is: 7.")
     assert forced.answer == "7"
 

@@ -8,10 +8,10 @@ from support.scripted import ScriptedEngine, no_cut_rescues, one_cut_rescues, su
 
 import upturn
 from upturn.config import Config
-from upturn.dry_run import needs
 from upturn.engines.encoder import Encoder
 from upturn.errors import EngineError, InputError, RunFailed
-from upturn.plan import make_plan
+from upturn.experiment.dry_run import needs
+from upturn.experiment.plan import make_plan
 from upturn.report.rebuild import rebuild
 
 

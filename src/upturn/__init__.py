@@ -1,4 +1,4 @@
-"""Make a frozen language model correct itself: gate, cut, insert a turn, continue."""
+"""More right answers per token from a frozen language model."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -8,15 +8,21 @@ from upturn.errors import EngineError, InputError, RunFailed, UpturnError
 if TYPE_CHECKING:
     from upturn.config import Config
     from upturn.corrector import Corrector, Response
-    from upturn.workflow import evaluate, run, train
+    from upturn.experiment.workflow import evaluate, run, train
+    from upturn.sampling.episode import Episode
+    from upturn.sampling.trace import Decision, Probe, Trace
 
 __all__ = [
     "Config",
     "Corrector",
+    "Decision",
     "EngineError",
+    "Episode",
     "InputError",
+    "Probe",
     "Response",
     "RunFailed",
+    "Trace",
     "UpturnError",
     "evaluate",
     "run",
@@ -28,9 +34,11 @@ _HOMES = {
     "Config": "config",
     "Corrector": "corrector",
     "Response": "corrector",
-    "evaluate": "workflow",
-    "run": "workflow",
-    "train": "workflow",
+    "Episode": "sampling.episode",
+    **dict.fromkeys(("Decision", "Probe", "Trace"), "sampling.trace"),
+    "evaluate": "experiment.workflow",
+    "run": "experiment.workflow",
+    "train": "experiment.workflow",
 }
 
 

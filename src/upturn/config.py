@@ -1,8 +1,9 @@
 """Every setting, with its default and its limits, and the presets."""
 
+import logging
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -10,6 +11,8 @@ import pydantic
 from pydantic import BaseModel, ConfigDict, Field
 
 from upturn.errors import InputError
+
+log = logging.getLogger(__name__)
 
 Count = Annotated[int, Field(ge=1)]
 Instruction = Annotated[str, Field(pattern=r"\S")]
@@ -75,6 +78,10 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
+STRATEGIES = (
+    *("single", "force", "confident_answer", "stable_answer", "vote", "adaptive_vote"),
+    *("correct", "auto"),
+)
 # Controls that only choose among the base samples, and so generate nothing of their own.
 SELECTIONS = ("majority", "best_by_logprob", "best_by_gate", "upturn_weighted_vote")
 # Controls that see every question. They cost one sample, base's own samples, and a few tokens.
@@ -92,6 +99,7 @@ CONTROLS = (
     "wait",
     "oracle_gate",
 )
+CONTROLS_WITHOUT_HEADS = ("majority", "best_by_logprob", "greedy", "instructed", "forced")
 
 
 class Settings(BaseModel):
@@ -178,6 +186,18 @@ class Recipe(Correction):
         return self.encoder or next(relatives, None)
 
 
+class Tactics(Settings):
+    """The strategies' own settings. Where one is None, each strategy has its default."""
+
+    effort: Literal["low", "medium", "high"] | None = None
+    samples: Annotated[int, Field(ge=1, le=1024)] | None = None
+    min_confidence: Annotated[float, Field(ge=0, le=1)] | None = None
+    probe_every: Count | None = None
+    probe_cue: Instruction | None = None
+    agreeing_probes: Count | None = None
+    short_answer: bool | None = None
+
+
 class Runtime(Settings):
     """Where generation runs."""
 
@@ -199,7 +219,7 @@ class Runtime(Settings):
         return engine
 
 
-class Config(Recipe, Runtime):
+class Config(Recipe, Tactics, Runtime):
     """A training run, an evaluation, or both."""
 
     preset: str = "small"
@@ -210,6 +230,7 @@ class Config(Recipe, Runtime):
     answer_index: Literal["0", "1", "text"] | None = None
     verifier: str | None = None
     heads: str = "default"
+    strategies: tuple[str, ...] = ()
     output: Path | None = None
     seeds: tuple[Seed, ...] = Field((42,), min_length=1)
     train_examples: Count = 64
@@ -267,7 +288,7 @@ class Config(Recipe, Runtime):
 
     @pydantic.model_validator(mode="after")
     def _comparable_variants(self) -> Self:
-        if self.primary not in ("upturn", *self.variants):
+        if self.primary not in ("upturn", *self.variants, *self.strategies):
             raise ValueError(f"the primary strategy {self.primary!r} is not upturn or a variant")
         for name, changes in self.variants.items():
             if name in CONTROLS:
@@ -287,10 +308,26 @@ class Config(Recipe, Runtime):
     def num_calibration(self) -> int:
         return self.calibration_examples or max(4, self.train_examples // 4)
 
+    @property
+    def recipe_changes(self) -> dict[str, Any]:
+        """What was set here on purpose."""
+        return self.model_dump(include=self.model_fields_set & set(Recipe.model_fields))
+
     def recipe(self, start: Recipe | None = None) -> Recipe:
-        """`start`, or the defaults, with whatever was set here on purpose."""
-        chosen = self.model_dump(include=self.model_fields_set & set(Recipe.model_fields))
-        return (start or Recipe()).but(chosen)
+        return (start or Recipe()).but(self.recipe_changes)
+
+
+def warn_of_unread(given: Iterable[str], strategy: str, corrects: bool, has_heads: bool) -> None:
+    """For answering and evaluating, where nothing is trained."""
+    unread = {"fit_threshold", "pairwise_weight"}
+    if not corrects:
+        unread |= {"threshold", "rounds", "keep_better"}
+    if not has_heads:
+        unread |= {name for name in Recipe.model_fields if name.startswith("encoder")}
+        # A user's own strategy may insert a turn.
+        unread |= set(Correction.model_fields) - {"instruction" * (strategy not in STRATEGIES)}
+    if names := sorted(unread.intersection(given)):
+        log.warning("Not read by the strategy %s, and so ignored: %s.", strategy, ", ".join(names))
 
 
 def read_settings(path: Path) -> dict[str, Any]:

@@ -1,39 +1,67 @@
-"""Gate, cut, continue: the one inference path."""
+"""The public face: a model, a strategy and perhaps heads, ready to answer questions."""
 
-from collections.abc import Callable, Iterable, Sequence
+import copy
+import logging
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-import torch
-
-from upturn.attempt import Attempt
-from upturn.config import Runtime
+from upturn.common.parallel import parallel_map
+from upturn.config import Recipe, Runtime, Tactics, warn_of_unread
 from upturn.engines.protocol import Engine
 from upturn.errors import InputError
-from upturn.method.action_head import KEEP
-from upturn.method.actions import Action
-from upturn.method.chat import Messages
 from upturn.method.heads import Heads
-from upturn.models import Models
-from upturn.parallel import parallel_map
-from upturn.policy import Policy, learned_policy
-from upturn.reader import Features
-from upturn.reasoner import Rollout
 from upturn.response import Response
-from upturn.runs.heads import Card, SavedHeads
+from upturn.sampling.account import response_of
+from upturn.sampling.episode import Episode, Observer, Order, Strategy
+from upturn.sampling.models import Models
+from upturn.sampling.reasoner import Prompt
+from upturn.sampling.recent import RecentDrafts
+from upturn.sampling.trace import Trace
+from upturn.storage.heads import Card, SavedHeads
+from upturn.strategies.choose import Choice, allowance_of, strategy_settings
+from upturn.strategies.correct import Correct
+from upturn.strategies.single import Single
+from upturn.tasks.short_answer import has_short_answer
+from upturn.text.chat import Messages
 
-_UNREAD = Features(torch.zeros(0, 0), {}, encoder_tokens=0)
+log = logging.getLogger(__name__)
 
 
 class Corrector:
-    """Answers questions, and corrects the answers that the gate doubts. Threads may share one."""
+    """Answers questions by a strategy. Threads may share one."""
 
-    def __init__(self, models: Models, heads: Heads, policy: Policy | None = None) -> None:
+    def __init__(
+        self,
+        models: Models,
+        heads: Heads | None = None,
+        strategy: Strategy | None = None,
+        name: str = "correct",
+    ) -> None:
+        """Without a `strategy`, it is the heads' method."""
         self.models = models
         self.heads = heads
+        self.strategy = strategy or Choice.of("correct").make({}, heads, models.recipe)
+        self.name = name
+        self.short_answer: bool | None = None  # unless set, decided for each question
         self._card: Card | None = None
-        self.policy = policy or learned_policy(models.reasoner, heads)
+        self._recent = RecentDrafts()
+
+    @classmethod
+    def for_model(
+        cls,
+        model: str | Path,
+        strategy: str | Strategy = "auto",
+        *,
+        engine: str | Engine = "auto",
+        seed: int = 0,
+        store: bool = True,
+        **settings: Any,
+    ) -> Self:
+        """A corrector with no heads, for any chat model. Arguments are as `from_pretrained`'s."""
+        return cls._open(None, strategy, engine, seed, store, {**settings, "model": str(model)})
 
     @classmethod
     def from_pretrained(
@@ -43,39 +71,68 @@ class Corrector:
         engine: str | Engine = "auto",
         seed: int = 0,
         store: bool = True,
+        strategy: str | Strategy = "correct",
         **settings: Any,
     ) -> Self:
         """Load heads from a built-in name, a folder or a Hub ID.
 
-        `settings` replace those saved with the heads: `model`, `max_tokens`, `threshold`,
-        `temperature`, `device` and the others of `Recipe` and `Runtime`. `seed` moves sampling.
+        `settings` replace those saved with the heads: `model`, `max_tokens`, `threshold`, `effort`,
+        `device` and the others of `Recipe`, `Tactics` and `Runtime`. `seed` moves sampling.
         Without the `store`, nothing is reused and nothing is written to disk.
         """
-        saved = SavedHeads.load(heads)
-        runtime = {key: settings.pop(key) for key in Runtime.model_fields if key in settings}
-        if isinstance(engine, str):
-            runtime["engine"] = engine
-        models = Models(
-            saved.card.recipe.but(settings), Runtime.checked({"sampling_seed": seed, **runtime})
-        )
-        models.check_heads(saved, models.recipe)
+        return cls._open(SavedHeads.load(heads), strategy, engine, seed, store, settings)
+
+    @classmethod
+    def _open(
+        cls,
+        saved: SavedHeads | None,
+        strategy: str | Strategy,
+        engine: str | Engine,
+        seed: int,
+        store: bool,
+        settings: dict[str, Any],
+    ) -> Self:
+        def taken(names: Iterable[str]) -> dict[str, Any]:
+            return {name: settings.pop(name) for name in names if name in settings}
+
+        named = {"engine": engine} if isinstance(engine, str) else {}
+        runtime = Runtime.checked({"sampling_seed": seed, **taken(Runtime.model_fields), **named})
+        tactics, choice = Tactics.checked(taken(Tactics.model_fields)), Choice.of(strategy)
+        corrects = choice.source is Correct
+        price = None if corrects else taken(["token_price"]).get("token_price")
+        if price is not None:
+            price = Recipe.checked({"token_price": price}).token_price
+        values = strategy_settings([choice], tactics, price)
+        if corrects and tactics.short_answer is not None:
+            raise InputError("The setting short_answer is not read by correct, which judges all.")
+        warn_of_unread(settings, choice.name, corrects, has_heads=saved is not None)
+        if saved:
+            models = Models(saved.card.recipe.but(settings), runtime)
+            models.check_heads(saved, models.recipe)
+        else:
+            models = Models.without_heads(settings, runtime)
+        heads = saved.heads if saved else None
+        made = choice.make(values, heads, models.recipe)
         corrector = cls(
-            models.connect(None if isinstance(engine, str) else engine, store), saved.heads
+            models.connect(None if isinstance(engine, str) else engine, store),
+            heads,
+            made,
+            choice.name,
         )
-        corrector._card = saved.card
+        corrector._card = saved.card if saved else None
+        corrector.short_answer = tactics.short_answer
         return corrector
 
     def save_pretrained(self, folder: str | Path) -> None:
         """Save the heads with the settings now in force, such as a changed threshold."""
-        if self._card is None:
+        if self._card is None or self.heads is None:
             raise InputError("Only a corrector made by from_pretrained can be saved.")
         card = self._card.model_copy(update={"recipe": self.models.recipe})
         SavedHeads(self.heads, card).save(Path(folder))
 
     def ask(self, question: str | Messages) -> Response:
         """`question` is text, or chat messages that end with the user's."""
-        prompt_ids = self.models.reasoner.prompt_ids(question)
-        return self.correct_rollouts(self.models.rollouts(prompt_ids, [0]))[0]
+        return self.respond(self.episode(self.models.reasoner.prompt(question)))[0]
 
     def ask_many(self, questions: Iterable[str | Messages]) -> list[Response]:
         """As `ask` for each question, in shared batches."""
@@ -85,52 +142,65 @@ class Corrector:
 
     def correct(self, question: str | Messages, response: str | Sequence[int]) -> Response:
         """Judge, and if need be correct, a response that you have as text or token IDs."""
-        reasoner = self.models.reasoner
-        return self.correct_rollouts([reasoner.given(reasoner.prompt_ids(question), response)])[0]
+        return self.respond(self.episode(self.models.reasoner.prompt(question), given=response))[0]
 
-    def correct_rollouts(
-        self,
-        rollouts: Sequence[Rollout],
-        on_action: Callable[[Rollout, Action, bool], None] | None = None,
+    def answers(
+        self, question: str, orders: Sequence[Order], same: Callable[[str, str], bool] | None = None
     ) -> list[Response]:
-        """Each of a question's rollouts, numbered from 0, is judged and corrected on its own.
+        """Several answers to one question, each from its own order of numbered samples."""
+        prompt = self.models.reasoner.prompt(question)
+        episodes = [self.episode(prompt, order, same=same) for order in orders]
+        return [response for response, _ in parallel_map(self.respond, episodes)]
 
-        `on_action` hears of each action before it runs, and whether its result is sure to stand.
-        """
-        policy, allowance = self.policy, 2 * self.models.recipe.max_tokens
-        attempts = [
-            Attempt(
-                self.models.reasoner.chat,
-                rollout,
-                features,
-                policy.score(rollout, features),
-                allowance,
-            )
-            for rollout, features in zip(rollouts, self._read(rollouts), strict=True)
-        ]
-        for number in range(policy.rounds):
-            chosen = []
-            for attempt in attempts:
-                if isinstance(choice := self._choose(attempt), Action):
-                    chosen.append((attempt, choice))
-                else:
-                    attempt.stop(choice)
-            judged = policy.keep_better or number + 1 < policy.rounds
-            tries = []
-            for attempt, action in chosen:
-                # Starting again takes the next unused rollouts, which Base@2N may have paid for.
-                skipped = number + (action.name == "restart")
-                sample = attempt.rollout.generation.sample + skipped * len(rollouts)
-                tries.append((attempt.rollout, action, [sample]))
-                if on_action:
-                    on_action(attempt.rollout, action, not judged)
-            endings = [ending for [ending] in self.models.endings(tries)]
-            readings = self._read(endings) if judged else [_UNREAD] * len(endings)
-            for (attempt, action), ending, features in zip(chosen, endings, readings, strict=True):
-                score = policy.score(ending, features) if judged else None
-                attempt.add(action, ending, score, features.encoder_tokens, policy.keep_better)
-            self.models.meter.count(free=len(rollouts) - len(chosen))
-        return [attempt.response() for attempt in attempts]
+    def episode(
+        self,
+        prompt: Prompt,
+        order: Order = int,
+        given: str | Sequence[int] | None = None,
+        observer: Observer | None = None,
+        same: Callable[[str, str], bool] | None = None,
+    ) -> Episode:
+        rollout = None
+        if given is not None:
+            rollout = self.models.reasoner.given(prompt.ids, given)
+            rollout = self._recent.with_logprobs(rollout, self.models)
+        same = same or self.models.verifier.same
+        return Episode(self.models, prompt, same, order, rollout, observer)
+
+    def respond(self, episode: Episode) -> tuple[Response, Trace]:
+        """The response, and the trace that it is."""
+        strategy, name = self.strategy, self.name
+        if not self._judges(episode.prompt.question):
+            strategy, name = Single("no_short_answer"), "single"
+        decision = episode.run(strategy)
+        self._recent.remember(episode.writings[0].finish().rollout)
+        written = len(episode.writings) - len(episode.probes)
+        self.models.meter.count(free=max(0, self.most_traces - written))
+        return response_of(episode, decision, name), decision.trace
+
+    @property
+    def most_traces(self) -> int:
+        """For one answer. It only scales the progress that is shown."""
+        if isinstance(self.strategy, Correct):
+            return 1 + self.strategy.rounds
+        budget = 10**6  # beside which its probes count for little
+        return math.floor((allowance_of(self.strategy, budget) or budget) / budget)
+
+    def but(self, **changes: Any) -> Self:
+        """The same corrector with other `models`, another `strategy` or the like."""
+        other = copy.copy(self)
+        vars(other).update(changes)
+        return other
+
+    def following(self, changes: Mapping[str, Any], seed: int) -> Self:
+        """Under one request's settings of sampling and correction."""
+        models, strategy = (
+            self.models.following(self.models.recipe.but(changes), seed),
+            self.strategy,
+        )
+        if isinstance(strategy, Correct):
+            strategy = replace(strategy, threshold=models.recipe.threshold)
+        return self.but(models=models, strategy=strategy)
 
     def close(self) -> None:
         self.models.close()
@@ -141,29 +211,7 @@ class Corrector:
     def __exit__(self, *_: Any) -> None:
         self.close()
 
-    def _read(self, rollouts: Sequence[Rollout]) -> list[Features]:
-        if rollouts and self.policy.uses_encoder:
-            return self.models.reader.read(rollouts)
-        return [_UNREAD] * len(rollouts)
-
-    def _choose(self, attempt: Attempt) -> Action | str:
-        """An action, or the reason for none. All rounds act on the first rollout."""
-        first = attempt.rollout.generation
-        attempt.options = attempt.options or self.policy.options(attempt.rollout, attempt.features)
-        if self.policy.pass_unanswered and first.finish_reason == "stop" and first.answer is None:
-            return "no_answer"
-        if attempt.score is not None and attempt.score >= self.policy.threshold:
-            return "gate_passed"
-        affordable = [
-            action
-            for action in attempt.options
-            # With under half its budget an action seldom finishes. Only restarts are repeated.
-            if 2 * attempt.tokens_left >= action.budget
-            and (action.name == "restart" or not attempt.has_tried(action))
-        ]
-        if not affordable:
-            return attempt.rollout.why_no_action or "no_action"
-        action = max(affordable, key=attempt.options.__getitem__)
-        if action == KEEP:
-            return "policy_kept"
-        return replace(action, budget=min(action.budget, attempt.tokens_left))
+    def _judges(self, question: str) -> bool:
+        if isinstance(self.strategy, Correct | Single):
+            return True
+        return has_short_answer(question) if self.short_answer is None else self.short_answer

@@ -8,8 +8,22 @@ from typing import Any
 class Usage:
     prompt_tokens: int  # the question's prompt and any inserted turn
     generated_tokens: int  # the dropped ones too
-    dropped_tokens: int = 0
+    dropped_tokens: int = 0  # generated, and not in the response
     encoder_tokens: int = 0
+    probe_tokens: int = 0  # among the generated
+    overshoot_tokens: int = 0  # likewise: written after the place where a trace was stopped
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A trace that could have been the response."""
+
+    answer: str | None
+    tokens: int  # generated for it, without those of a trace that it goes on from
+    ending: str  # finished, cut_off, stopped or forced
+    action: str  # draft, or what was done to an earlier trace
+    thinking: bool
+    chosen: bool
 
 
 @dataclass(frozen=True)
@@ -40,9 +54,9 @@ class Response:
     original_finish_reason: str
     usage: Usage
     mean_logprob: float | None = None  # of the original
-    gate_score: float | None = None  # of the original
-    corrected: bool = False
-    reason: str | None = None  # why the original stands, where it does
+    gate_score: float | None = None  # of the original; with no heads, the confidence
+    corrected: bool = False  # another trace stands in place of the first
+    reason: str | None = None  # why nothing more was generated
     action: str | None = None
     cut: int | None = None
     turn_ids: list[int] = field(default_factory=list)
@@ -52,8 +66,18 @@ class Response:
     # the paper's probability of the cut, or else the action's chance of success less its price.
     options: list[dict[str, Any]] = field(default_factory=list)
     answer_source: str = "none"  # how `answer` was found: boxed, stated, tagged, guessed or whole
+    strategy: str = "correct"
+    confidence: float | None = None  # in `answer`, on the strategy's own scale
+    candidates: list[Candidate] = field(default_factory=list)
+    probes: list[dict[str, Any]] = field(default_factory=list)  # `at`, `answer` and `confidence`
+    lacks: list[str] = field(default_factory=list)  # "logprobs", if it was decided without them
 
     def to_dict(self) -> dict[str, Any]:
         # Not asdict(self), which would copy thousands of token IDs one by one.
         rounds = [dict(vars(tried)) for tried in self.rounds]
-        return {**vars(self), "usage": asdict(self.usage), "rounds": rounds}
+        return {
+            **vars(self),
+            "usage": asdict(self.usage),
+            "rounds": rounds,
+            "candidates": list(map(asdict, self.candidates)),
+        }

@@ -60,10 +60,10 @@ class Handler(BaseHTTPRequestHandler):
         listing = {"id": "tiny", "owned_by": server.kind, "max_model_len": server.context}
         pages = {
             "/v1/models": {"data": [listing]},
-            "/props": {"default_generation_settings": {"n_ctx": server.context}},
+            "/props": {"default_generation_settings": {"n_ctx": server.context}, "total_slots": 4},
             "/server_info": {"model_path": "tiny", "dtype": "float32"},
         }
-        self.reply(pages[self.path])
+        self.reply(pages[self.path.partition("?")[0]])
 
     def do_POST(self):
         server = self.server
@@ -144,7 +144,13 @@ class Handler(BaseHTTPRequestHandler):
         chunks = list(self.chunks(body["prompt"], body["n_predict"], body, body["seed"], []))
         ids = [] if self.server.omit_ids else [t for chunk in chunks for t in chunk.token_ids]
         stop_type = "eos" if chunks[-1].finish_reason == "stop" else "limit"
-        self.reply({"content": "some text", "tokens": ids, "stop_type": stop_type})
+        scored = [
+            {"id": token, "logprob": logprob}
+            for chunk in chunks
+            for token, logprob in zip(chunk.token_ids, chunk.logprobs or (), strict=False)
+        ]
+        reply = {"content": "some text", "tokens": ids, "stop_type": stop_type}
+        self.reply({**reply, "completion_probabilities": scored * body.get("n_probs", 0)})
 
 
 @contextmanager

@@ -6,8 +6,8 @@ import sys
 import typer
 
 from upturn.cli import ask, bench, cache, data, demo, grade, report, run, serve
+from upturn.common.progress import log_to_stderr
 from upturn.errors import InputError, RunFailed, UpturnError
-from upturn.progress import log_to_stderr
 
 app = typer.Typer(
     help="Make a frozen language model correct itself. Start with: upturn demo",
@@ -18,7 +18,9 @@ app = typer.Typer(
 app.command("demo")(demo.demo)
 app.command("ask")(ask.ask)
 app.command("train", help="Train the gate and the cut policy.")(run.command("train"))
-app.command("eval", help="Compare trained heads with the base model.")(run.command("eval"))
+app.command("eval", help="Compare strategies, or trained heads, with the base model.")(
+    run.command("eval")
+)
 app.command("run", help="Train heads, then evaluate them on other questions.")(run.command("run"))
 app.command("report")(report.report)
 app.command("data")(data.data)

@@ -1,12 +1,16 @@
-"""What `ask` and `demo` have in common."""
+"""What `ask`, `demo` and `serve` have in common."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from upturn.cli.options import given
-from upturn.parallel import parallel_map
-from upturn.progress import stage
+from upturn.common.parallel import parallel_map
+from upturn.common.progress import stage
+from upturn.config import SMOL_REASONER
 from upturn.response import Response
+
+if TYPE_CHECKING:
+    from upturn.corrector import Corrector
 
 _REASONS = {
     "gate_passed": "the gate trusts it",
@@ -17,21 +21,71 @@ _REASONS = {
     "no_room_for_turn": "no cut leaves room for a turn and a new ending",
     "unknown_token": "every cut comes after a token outside the vocabulary",
 }
+_STOPS = {
+    "finished": "the model finished",
+    "budget": "the budget ran out",
+    "confident": "a probe was confident",
+    "stable": "several probes agreed",
+    "voted": "all samples have voted",
+    "agreed": "enough samples agree",
+    "no_answer": "no sample gave an answer",
+    "not_worth_more": "more tokens would not pay",
+    "gave_up": "more tokens are unlikely to settle it",
+    "no_short_answer": "the question has no short answer to judge (--short-answer overrules that)",
+}
+
+
+def open_corrector(
+    heads: str | None = None, strategy: str | None = None, **settings: Any
+) -> "Corrector":
+    from upturn.corrector import Corrector
+    from upturn.strategies.choose import heads_and_strategies
+
+    heads, [strategy] = heads_and_strategies(
+        heads,
+        (strategy,) if strategy else (),
+        settings.get("model"),
+        settings.get("trust_remote_code", False),
+    )
+    if heads:
+        return Corrector.from_pretrained(heads, strategy=strategy, **settings)
+    return Corrector.for_model(settings.pop("model", SMOL_REASONER), strategy, **settings)
 
 
 def answer(questions: Sequence[str], **flags: Any) -> Iterator[Response]:
-    from upturn.corrector import Corrector
-
-    with Corrector.from_pretrained(**given(flags)) as corrector:
+    with open_corrector(**given(flags)) as corrector:
         for question in questions:
             corrector.models.reasoner.prompt_ids(question)
-        with stage(
-            "Answering", (1 + corrector.policy.rounds) * len(questions), corrector.models.meter
-        ):
+        with stage("Answering", corrector.most_traces * len(questions), corrector.models.meter):
             yield from parallel_map(corrector.ask, questions)
 
 
+def account(response: Response) -> list[str]:
+    """What happened, in a few lines."""
+    lines = [
+        f"{'*' if each.chosen else ' '} {each.action}{', thinking' * each.thinking}: "
+        f"{each.answer or 'no answer'} ({each.tokens:,} tokens, {each.ending.replace('_', ' ')})"
+        for each in response.candidates
+    ]
+    usage = response.usage
+    parts = {
+        f"in {len(response.probes)} probes": usage.probe_tokens,
+        "past a stop": usage.overshoot_tokens,
+        "not shown": usage.dropped_tokens,
+    }
+    among = ", ".join(f"{count:,} {name}" for name, count in parts.items() if count)
+    cost = f"Generated {usage.generated_tokens:,} tokens{f' ({among})' * bool(among)}."
+    read = f" The encoder read {usage.encoder_tokens:,}." * bool(usage.encoder_tokens)
+    blind = response.probes and "logprobs" in response.lacks
+    note = ["The engine gives no log-probabilities, so probes were judged by their agreement."]
+    return [*lines, verdict(response), cost + read, *(note if blind else [])]
+
+
 def verdict(response: Response) -> str:
+    if response.strategy != "correct":
+        why = _STOPS.get(str(response.reason), response.reason)
+        sure = "" if response.confidence is None else f" Confidence {response.confidence:.2f}."
+        return f"{response.strategy} stopped{f': {why}' if why else ''}.{sure}"
     outcome = (
         f"corrected ({response.action} at token {response.cut})"
         if response.corrected

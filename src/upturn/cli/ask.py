@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from upturn.cli import options
-from upturn.cli.answers import answer, verdict
+from upturn.cli.answers import account, answer
 from upturn.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -30,10 +30,19 @@ def ask(
     max_tokens: options.MaxTokens = None,
     threshold: options.Threshold = None,
     thinking: options.Thinking = None,
+    strategy: options.Strategy = None,
+    effort: options.Effort = None,
+    token_price: options.TokenPrice = None,
+    samples: options.Samples = None,
+    min_confidence: options.MinConfidence = None,
+    probe_every: options.ProbeEvery = None,
+    probe_cue: options.ProbeCue = None,
+    agreeing_probes: options.AgreeingProbes = None,
+    short_answer: options.ShortAnswer = None,
     seed: options.SamplingSeed = None,
     as_json: options.Json = False,
 ) -> None:
-    """Answer a question, or a file of them, and correct what the gate doubts."""
+    """Answer a question, or a file of them, by a strategy."""
     flags = {name: value for name, value in locals().items() if name in options.MODEL_FLAGS}
     if (question is None) == (file is None):
         raise InputError("Give either a question or --file.")
@@ -52,7 +61,7 @@ def ask(
             as_row = json.dumps({"question": text, **response.to_dict()})
             print(as_row if as_json or file or output else response.text, file=out, flush=True)
     if not file:
-        log.info("%s", verdict(first))
+        log.info("%s", "\n".join(account(first)))
 
 
 def _read(file: Path, column: str | None) -> list[str]:

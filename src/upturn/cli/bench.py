@@ -4,30 +4,38 @@ from typing import Annotated
 from typer import Option
 
 from upturn.cli import options
-from upturn.config import SMOL_REASONER
+from upturn.errors import InputError
 from upturn.report.markdown import table
 
 
 def bench(
+    workload: Annotated[
+        str | None, Option(help="rescue, of short answers (the default), or thinking.")
+    ] = None,
+    thinking: Annotated[
+        bool | None, Option("--thinking/--no-thinking", help="Another way to name the workload.")
+    ] = None,
     model: options.Model = None,
     device: options.Device = None,
     engine: Annotated[
-        list[str] | None, Option(help="Time these, not every embedded engine. Repeatable.")
+        list[str] | None, Option(help="Time these, not the embedded engines. Repeatable.")
     ] = None,
     rollouts: Annotated[int | None, Option(min=1, help="Failed rollouts to rescue.")] = None,
     cuts: Annotated[int | None, Option(min=1, help="Cuts of each, G.")] = None,
     suffixes: Annotated[int | None, Option(min=1, help="Endings at each cut, M.")] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Time the rescue workload on each engine, beside plain transformers generate.
+    """Time a workload on each engine, beside plain transformers generate.
 
-    Unless given, the workload's size is chosen to end within 20 minutes.
+    Unless you give its size, it ends within 20 minutes, or 30 for the thinking workload.
     """
     from upturn.bench.measure import benchmark
 
-    rows = benchmark(
-        model or SMOL_REASONER, device or "auto", engine or [], (rollouts, cuts, suffixes)
-    )
+    implied = "thinking" if thinking else "rescue"
+    if thinking is not None and workload not in (None, implied):
+        raise InputError(f"The thinking flag asks for the {implied} workload, not {workload}.")
+    shape = rollouts, cuts, suffixes
+    rows = benchmark(model, device or "auto", engine or [], shape, workload or implied)
     if as_json:
         print(*map(json.dumps, rows), sep="\n")
         return
@@ -39,6 +47,7 @@ def bench(
         "Peak GB",
         "Prompt tokens reused",
         "Of ceiling",
+        "Work done",
     ]
     cells = [
         [
@@ -51,6 +60,7 @@ def bench(
             if row["reused_prompt_tokens"] is None
             else f"{row['reused_prompt_tokens']:,}",
             f"{row['share_of_ceiling']:.0%}",
+            f"{row['share_of_work']:.1%}",
         ]
         for row in rows
     ]
@@ -59,7 +69,13 @@ def bench(
     print(table(header, cells))
     print(
         f"\n{baseline['model']} on {baseline['hardware']}. {baseline['sequences']} suffixes: "
-        f"{baseline['prompt_tokens']:,} prompt tokens and {baseline['tokens']:,} generated. "
+        f"{baseline['prompt_tokens']:,} prompt tokens and {baseline['suffix_tokens']:,} to "
+        f"generate, at a mean context of {baseline['mean_context']:,.0f}. "
         f"generate ran in batches of {baseline['batch_size']}. The ceiling is "
         f"{baseline['ceiling_tokens_per_second']:.0f} tokens/s (GOPS: {rates})."
     )
+    if baseline["share_of_work"] < 1:
+        print("generate did its share of every prompt and every suffix, at their full contexts.")
+    for row in rows[1:]:
+        if row["share_of_work"] < 1:
+            print(f"{row['engine']} was stopped at its time limit.")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from upturn.paths import cache_dir
+from upturn.common.paths import cache_dir
 from upturn.report.markdown import table
 
 
@@ -21,7 +21,7 @@ def cache(
     ] = None,
 ) -> None:
     """Show the cache's size, and prune it."""
-    from upturn.runs.store import Store, Table
+    from upturn.storage.store import Store, Table
 
     converted, parts = cache_dir() / "openvino", prune or []
     if Part.models in parts:

@@ -4,7 +4,7 @@ from contextlib import closing
 from rich.console import Console
 
 from upturn.cli import options
-from upturn.cli.answers import answer, verdict
+from upturn.cli.answers import account, answer, verdict
 from upturn.response import Response
 from upturn.tasks.verify import Verifier
 
@@ -31,9 +31,18 @@ def demo(
     max_tokens: options.MaxTokens = None,
     threshold: options.Threshold = None,
     thinking: options.Thinking = None,
+    strategy: options.Strategy = None,
+    effort: options.Effort = None,
+    token_price: options.TokenPrice = None,
+    samples: options.Samples = None,
+    min_confidence: options.MinConfidence = None,
+    probe_every: options.ProbeEvery = None,
+    probe_cue: options.ProbeCue = None,
+    agreeing_probes: options.AgreeingProbes = None,
+    short_answer: options.ShortAnswer = None,
     seed: options.SamplingSeed = None,
 ) -> None:
-    """Answer four built-in questions, showing each gate score, cut and correction."""
+    """Answer four built-in questions, showing what the strategy does."""
     flags = dict(locals())
     responses = dict(zip(QUESTIONS, list(answer(list(QUESTIONS), **flags)), strict=True))
     for question, response in responses.items():
@@ -59,13 +68,18 @@ def _show(question: str, response: Response) -> None:
     def passage(label: str, text: str, style: str = "") -> None:
         if text:
             console.print(f"  {label}", style="bold")
-            console.print(textwrap.indent(text.strip(), "    "), style=style)
+            console.print(textwrap.indent(text.strip("\n"), "    "), style=style)
 
     def graded(text: str | None) -> str:
         with closing(Verifier()) as verify:
             return f"{text or 'none'} ({'right' if verify(text, gold) else 'wrong'})"
 
     console.print(textwrap.fill(question, 96), style="bold cyan")
+    if response.strategy != "correct":
+        passage("Response", response.text)
+        passage("How it went", "\n".join(account(response)))
+        console.print(f"  Answer: {graded(response.answer)}. Expected: {gold}.\n")
+        return
     console.print(f"  First answer: {graded(response.original_answer)}. {verdict(response)}")
     if not response.rounds:
         passage("Response", response.text)

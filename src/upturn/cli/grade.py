@@ -41,7 +41,7 @@ def grade(
     golds = table.golds(whole=rule == "whole", never=list(table.used))
     if "" in golds:
         raise InputError(f"{table.rows[golds.index('')].place}: the gold answer is empty.")
-    verdicts = []
+    verdicts: list[dict[str, Any]] = []
     verify: Grader = CustomGrader(verifier) if verifier else Verifier()
     with closing(verify):
         for row, response, gold in zip(table.rows, responses, golds, strict=True):

@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from upturn.config import STRATEGIES, Tactics
+
 Model = Annotated[str | None, Option(help="The reasoner: a Hub ID, ID@revision, or a folder.")]
 Engine = Annotated[
     str | None,
@@ -41,6 +43,32 @@ Thinking = Annotated[
         show_default=False,
     ),
 ]
+_STRATEGIES = f"{', '.join(STRATEGIES)}, or module:object."
+Strategy = Annotated[str | None, Option(help=_STRATEGIES)]
+Strategies = Annotated[list[str] | None, Option("--strategy", help=f"{_STRATEGIES} Repeatable.")]
+
+
+def _tactic(text: str, *flags: str) -> Any:
+    return Option(*flags, help=text, rich_help_panel="Strategies' settings", show_default=False)
+
+
+Effort = Annotated[str | None, _tactic("auto: low, medium or high.")]
+TokenPrice = Annotated[
+    float | None, _tactic("auto: the chance of a right answer that 1,000 tokens must buy.")
+]
+Samples = Annotated[int | None, _tactic("vote, adaptive_vote: how many, at most.")]
+MinConfidence = Annotated[
+    float | None, _tactic("confident_answer, adaptive_vote: stop at this confidence.")
+]
+ProbeEvery = Annotated[
+    int | None, _tactic("confident_answer, stable_answer: tokens between probes.")
+]
+ProbeCue = Annotated[str | None, _tactic("confident_answer: probe before this word instead.")]
+AgreeingProbes = Annotated[int | None, _tactic("stable_answer: stop at so many equal probes.")]
+ShortAnswer = Annotated[
+    bool | None,
+    _tactic("Say whether questions have an answer to judge.", "--short-answer/--no-short-answer"),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON, an object a line.")]
 
 MODEL_FLAGS = (
@@ -53,6 +81,9 @@ MODEL_FLAGS = (
     "thinking",
     "seed",
     "trust_remote_code",
+    "strategy",
+    "token_price",
+    *Tactics.model_fields,
 )
 
 

@@ -52,6 +52,14 @@ def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
         max_tokens: options.MaxTokens = None,
         threshold: options.Threshold = None,
         thinking: options.Thinking = None,
+        strategies: options.Strategies = None,
+        effort: options.Effort = None,
+        token_price: options.TokenPrice = None,
+        samples: options.Samples = None,
+        min_confidence: options.MinConfidence = None,
+        probe_every: options.ProbeEvery = None,
+        probe_cue: options.ProbeCue = None,
+        agreeing_probes: options.AgreeingProbes = None,
         evaluation_group: Annotated[
             int | None, Option(help="The N of Base@2N against UPTURN@N.")
         ] = None,
@@ -83,7 +91,7 @@ def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
         if dry_run:
             print(_needs_table(name, settings))
             return
-        from upturn.workflow import execute
+        from upturn.experiment.workflow import execute
 
         _, outcome = execute(name, settings)
         print(markdown.render(outcome), end="")
@@ -94,8 +102,8 @@ def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
 
 
 def _needs_table(name: Literal["train", "eval", "run"], settings: Config) -> str:
-    from upturn.dry_run import Need, needs
-    from upturn.plan import make_plan
+    from upturn.experiment.dry_run import Need, needs
+    from upturn.experiment.plan import make_plan
 
     stages = needs(make_plan(name, settings))
     total = Need(

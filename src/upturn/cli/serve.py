@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from upturn.cli import options
+from upturn.cli.answers import open_corrector
 
 log = logging.getLogger(__name__)
 
@@ -26,19 +27,27 @@ def serve(
     max_tokens: options.MaxTokens = None,
     threshold: options.Threshold = None,
     thinking: options.Thinking = None,
+    strategy: options.Strategy = None,
+    effort: options.Effort = None,
+    token_price: options.TokenPrice = None,
+    samples: options.Samples = None,
+    min_confidence: options.MinConfidence = None,
+    probe_every: options.ProbeEvery = None,
+    probe_cue: options.ProbeCue = None,
+    agreeing_probes: options.AgreeingProbes = None,
+    short_answer: options.ShortAnswer = None,
 ) -> None:
-    """Serve corrected answers through the OpenAI API. UPTURN_API_KEY, if set, guards it."""
+    """Serve a strategy's answers through the OpenAI API. UPTURN_API_KEY, if set, guards it."""
     flags = {k: v for k, v in options.given(locals()).items() if k in options.MODEL_FLAGS}
     import uvicorn
 
-    from upturn.corrector import Corrector
     from upturn.server.app import create_app
 
     api_key = os.environ.get(API_KEY_VARIABLE)
     if host not in LOOPBACK and not api_key:
         log.warning("Anyone who can reach %s can use the model. Set %s.", host, API_KEY_VARIABLE)
     # One retry: a waiting client is better served by a quick 502.
-    with Corrector.from_pretrained(store=False, retries=1, **flags) as corrector:
+    with open_corrector(store=False, retries=1, **flags) as corrector:
         log.info("Loading the models.")
         corrector.models.warm_up()
         # On loopback, other host names can only come from a page that rebinds its DNS.

@@ -12,9 +12,9 @@ import safetensors
 import transformers
 from huggingface_hub.utils.tqdm import tqdm
 
+from upturn.common.hashing import digest, file_digest
+from upturn.common.paths import cache_dir, write_whole
 from upturn.errors import InputError
-from upturn.hashing import digest, file_digest
-from upturn.paths import cache_dir, write_whole
 
 log = logging.getLogger(__name__)
 
@@ -93,6 +93,21 @@ class Checkpoint:
         listed = source.eos_token_id
         ids = [*(listed if isinstance(listed, list) else [listed]), self.tokenizer.eos_token_id]
         return tuple(sorted({token for token in ids if token is not None}))
+
+    @cached_property
+    def formula_end_ids(self) -> tuple[int, ...]:
+        """The tokens that close a box and its formula at once."""
+        return tuple(index for token, index in self.tokenizer.get_vocab().items() if "}$" in token)
+
+    @property
+    def published_sampling(self) -> dict[str, float]:
+        """What its makers set, without the defaults that transformers would fill in."""
+        file = self.path / "generation_config.json"
+        if not (self.stop_ids and file.is_file()):  # reading the stop tokens has checked the file
+            return {}
+        given = json.loads(file.read_bytes())
+        names = ("temperature", "top_k", "top_p")
+        return {name: max(0, given[name]) for name in names if given.get(name) is not None}
 
     @property
     def has_weights(self) -> bool:

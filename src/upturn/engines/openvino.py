@@ -1,7 +1,7 @@
 """The default on x86 processors: OpenVINO GenAI, int8 weights, continuous batching."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from upturn.engines.openvino_pipeline import Pipeline, Progress
 from upturn.engines.openvino_tuning import Tuning, tuning_for
 from upturn.engines.prefix_plan import PrefixPlan
 from upturn.engines.protocol import Chunk, EngineInfo, TokenIds
-from upturn.engines.stepped import Sample, SteppedEngine
+from upturn.engines.stepped import Sample, SteppedEngine, is_urgent
 from upturn.errors import EngineError
 
 BLOCK_TOKENS = 32  # fixed by OpenVINO on CPUs
@@ -23,6 +23,7 @@ LOOKAHEAD_PROMPTS = 256
 # Most samples end far short of a long budget, so each is promised only this much more room. If
 # too many outgrow that, OpenVINO sets the youngest aside and later reads them again.
 GROWTH_TOKENS = 1024
+PROBE_BLOCKS = 4  # an urgent prompt that lacks no more than these borrows its trace's room
 
 
 @dataclass
@@ -36,7 +37,8 @@ class Row:
     samples: list[Sample]
     request_id: int
     prefilling: list[int] | None  # its prompt's blocks, until its first token arrives
-    num_generated: int = 0
+    borrows: bool = False
+    token_ids: list[int] = field(default_factory=list)  # those generated
 
 
 class OpenVinoEngine(SteppedEngine):
@@ -93,21 +95,25 @@ class OpenVinoEngine(SteppedEngine):
                     self._pipeline.cancel(row.request_id)
 
     def _admit(self) -> None:
-        running = [(sample, row.num_generated) for row in self._rows for sample in row.samples]
+        owners = (row for row in self._rows if not row.borrows)
+        running = [(sample, len(row.token_ids)) for row in owners for sample in row.samples]
         # Little is queued for prefill, so that a request looks in the cache as late as it can.
         backlog = sum(row.prefilling is not None for row in self._rows) * BLOCK_TOKENS
         for prompt_ids in list(itertools.islice(self._waiting, LOOKAHEAD_PROMPTS)):
             joining = self._wanted(prompt_ids)[:MAX_ROWS]
-            if backlog >= STEP_TOKENS or (running and not self._fits(joining, running)):
+            blocks = self._plan.blocks(prompt_ids)
+            borrows = is_urgent(joining) and self._plan.num_missing(blocks) <= PROBE_BLOCKS
+            if backlog >= STEP_TOKENS or not (
+                borrows or not running or self._fits(joining, running)
+            ):
                 break
             while len(joining) > 1 and not self._fits(joining, []):
                 joining.pop()
-            blocks = self._plan.blocks(prompt_ids)
             if self._plan.must_wait(blocks) or not self._take(prompt_ids, len(joining)):
                 continue
             cached = self._plan.start(blocks)
-            self._add(joining, blocks)
-            running += [(sample, 0) for sample in joining]
+            self._add(joining, blocks, borrows)
+            running += [(sample, 0) for sample in joining if not borrows]
             backlog += len(prompt_ids) - cached
             self.reused_tokens += cached + (len(joining) - 1) * (len(prompt_ids) - 1)
 
@@ -123,7 +129,7 @@ class OpenVinoEngine(SteppedEngine):
         needed += sum(len(prompt_ids) // BLOCK_TOKENS for prompt_ids in prompts)
         return len(samples) <= MAX_ROWS and needed <= self._capacity_blocks
 
-    def _add(self, samples: list[Sample], prefilling: list[int] | None) -> None:
+    def _add(self, samples: list[Sample], prefilling: list[int] | None, borrows: bool) -> None:
         job, sample = samples[0]
         request, sampling = job.request, job.request.sampling
         config: dict[str, Any] = {
@@ -140,7 +146,7 @@ class OpenVinoEngine(SteppedEngine):
                 top_k=sampling.top_k,
                 rng_seed=request.seed_of(sample),
             )
-        row = Row(samples, next(self._request_ids), prefilling)
+        row = Row(samples, next(self._request_ids), prefilling, borrows)
         assert self._pipeline
         self._pipeline.add(row.request_id, request.prompt_ids, config)
         self._rows.append(row)
@@ -158,13 +164,16 @@ class OpenVinoEngine(SteppedEngine):
             row.prefilling = None
         if len(row.samples) > 1:
             for each in row.samples if status != "RUNNING" else ():
-                self._add([each], None)
+                self._add([each], None, row.borrows)
             return status == "RUNNING"
         if job.cancelled and row.prefilling is None:
             return False
         for token, logprob in zip(progress.token_ids, progress.logprobs, strict=True):
-            row.num_generated += 1
-            reason = job.request.finish_reason(token, row.num_generated)
+            if (len(job.request.prompt_ids) + len(row.token_ids)) % BLOCK_TOKENS == 0:
+                # What a row has written is cached too, which its probes and endings will find.
+                self._plan.finish(self._plan.blocks((*job.request.prompt_ids, *row.token_ids)))
+            row.token_ids.append(token)
+            reason = job.request.finish_reason(token, len(row.token_ids))
             job.emit(Chunk(sample, (token,), (logprob,), reason))
             if reason:
                 return False

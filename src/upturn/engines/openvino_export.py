@@ -14,9 +14,9 @@ from typing import Any
 
 import filelock
 
+from upturn.common.paths import cache_dir
 from upturn.engines.checkpoint import Checkpoint, head_size
 from upturn.errors import EngineError
-from upturn.paths import cache_dir
 
 log = logging.getLogger(__name__)
 

@@ -26,6 +26,9 @@ class PrefixPlan:
     def must_wait(self, blocks: list[int]) -> bool:
         return not self._computing.isdisjoint(blocks)
 
+    def num_missing(self, blocks: list[int]) -> int:
+        return sum(block not in self._computed for block in blocks)
+
     def start(self, blocks: list[int]) -> int:
         """Note that a prefill begins, and return how many of its tokens should be cached."""
         missing = [block for block in blocks if block not in self._computed]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from upturn.hashing import digest
+from upturn.common.hashing import digest
 
 FinishReason = Literal["stop", "length"]
 TokenIds = tuple[int, ...]
@@ -16,6 +16,9 @@ class Sampling:
     temperature: float = 0.7  # 0 is greedy
     top_k: int = 20  # 0 is off
     top_p: float = 0.95
+
+
+GREEDY = Sampling(0, 0, 1)
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Request:
     seed: int = 0
     stop_ids: TokenIds = ()
     group: str = ""
+    urgent: bool = False  # a trace under way waits for it, so it should not queue behind new ones
 
     def seed_of(self, sample: int) -> int:
         # Hashed, because servers give child i the seed plus i, and neighbours would overlap.
@@ -65,6 +69,8 @@ class EngineInfo:
     precision: str
     context: int | None = None  # a limit of the engine's own, beside the model's
     tuning: str = ""  # further settings that change its samples
+    # It cannot share a running sample's keys with a probe, so a watched trace pauses for each.
+    in_segments: bool = False
 
 
 Listener = Callable[[Chunk | Exception], None]

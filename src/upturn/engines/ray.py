@@ -87,7 +87,7 @@ class RayEngine(RemoteEngine):
                 "as in --engine ray:vllm, on nodes of one kind."
             )
         [info] = infos
-        self.info = replace(info, name=f"ray:{info.name}")
+        self.info = replace(info, name=f"ray:{info.name}", in_segments=True)
 
     async def _generate(self, request: Request, emit: Listener) -> None:
         shard = zlib.crc32(request.group.encode())  # a question's prefixes stay on one worker

@@ -33,6 +33,10 @@ class Job:
 Sample = tuple[Job, int]
 
 
+def is_urgent(samples: list[Sample]) -> bool:
+    return any(job.request.urgent for job, _ in samples)
+
+
 class SteppedEngine(ABC):
     """Weights load at the first request, so a run that finds everything stored loads none."""
 
@@ -100,6 +104,9 @@ class SteppedEngine(ABC):
                 for job in self._inbox:
                     samples = self._waiting.setdefault(job.request.prompt_ids, [])
                     samples += [(job, sample) for sample in job.request.samples]
+                if any(job.request.urgent for job in self._inbox):
+                    in_turn = sorted(self._waiting.items(), key=lambda each: not is_urgent(each[1]))
+                    self._waiting = dict(in_turn)
                 self._jobs += self._inbox
                 self._inbox.clear()
                 closed = self._closed

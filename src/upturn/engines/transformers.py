@@ -10,7 +10,7 @@ from upturn.engines import hardware
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.kv_batch import SPARE_TOKENS, cache_keyword, new_cache
 from upturn.engines.protocol import Chunk, EngineInfo, Sampling, shared_length
-from upturn.engines.stepped import Job, Sample, SteppedEngine
+from upturn.engines.stepped import Job, Sample, SteppedEngine, is_urgent
 from upturn.errors import InputError
 
 MAX_ROWS = 128
@@ -105,7 +105,9 @@ class TransformersEngine(SteppedEngine):
         """How many rows may join, given that every row is padded to the longest."""
         requests = [job.request for job, _ in samples] + [row.job.request for row in present]
         longest = max(len(request.prompt_ids) + request.max_tokens for request in requests)
-        return min(MAX_ROWS, self._capacity_tokens // (longest + SPARE_TOKENS)) - len(present)
+        rows = min(MAX_ROWS, self._capacity_tokens // (longest + SPARE_TOKENS))
+        # A probe is soon gone, and the trace that waits for it would otherwise run on unchecked.
+        return rows + is_urgent(samples) * (1 + rows // 8) - len(present)
 
     def _prefill(
         self, prompt: list[int], samples: list[Sample], joined: list[tuple[list[Row], Any]]

@@ -1,66 +1,58 @@
-"""Controls that correct. Each changes one thing about a corrector, to show what that thing adds."""
+"""Controls that correct. Each changes one thing about `Correct`, to show what that thing adds."""
 
 import random
 from collections.abc import Callable
 from dataclasses import replace
 
-from upturn.corrector import Corrector
-from upturn.hashing import digest
+from upturn.common.hashing import digest
+from upturn.gates.trained import Options, forcing
 from upturn.method.actions import Action, restart_action, turn_action
-from upturn.policy import Options, Policy, forcing
-from upturn.reader import Features
-from upturn.reasoner import Rollout
+from upturn.sampling.episode import Episode, Strategy
+from upturn.sampling.trace import Trace
+from upturn.strategies.correct import Correct
 
 WAIT = "\n\nWait,"
 
 
-def control(name: str, corrector: Corrector, is_right: Callable[[str | None], bool]) -> Corrector:
+def control(name: str, learned: Strategy, is_right: Callable[[str | None], bool]) -> Correct:
     """Only `oracle_gate`, which is a ceiling and not a method, calls `is_right`."""
-    learned, reasoner = corrector.policy, corrector.models.reasoner
-    chat, recipe = reasoner.chat, reasoner.recipe
-
-    def best_cut(rollout: Rollout, features: Features, inserted: tuple[int, ...]) -> list[Action]:
-        values = learned.options(rollout, features)
-        best = sorted(rollout.actions, key=values.__getitem__)[-1:]
-        return [Action(name, action.cut, inserted, action.budget) for action in best]
-
-    def random_cut(rollout: Rollout, _: Features) -> list[Action]:
-        rng = random.Random(digest(rollout.generation.token_ids, rollout.generation.sample))
-        return [rng.choice(rollout.actions)] if rollout.actions else []
-
-    # With no cut, L_max - t may be nothing, so these two get the rest of the allowance.
-    def turn_after(rollout: Rollout, _: Features) -> list[Action]:
-        end = rollout.generation.transcript.boundary_at(rollout.generation.num_text_tokens)
-        return [turn_action(name, end, reasoner.turns(rollout.prompt_ids)[0], recipe.max_tokens)]
-
-    def wait(rollout: Rollout, _: Features) -> list[Action]:
-        return [
-            Action(name, rollout.generation.num_text_tokens, chat.inline(WAIT), recipe.max_tokens)
-        ]
-
-    menus: dict[str, Callable[[Rollout, Features], list[Action]]] = {
-        "restart": lambda *_: [restart_action(recipe.max_tokens)],
-        "random_cut": random_cut,
-        "inline": lambda r, f: best_cut(r, f, chat.inline(recipe.instruction + "\n\n")),
-        "continue": lambda r, f: best_cut(r, f, ()),
-        "turn_after": turn_after,
-        "wait": wait,
-        "forced": lambda rollout, _: forcing(reasoner, rollout),
-    }
-
-    def options(rollout: Rollout, features: Features) -> Options:
-        return {a: 1.0 for a in menus[name](rollout, features) if reasoner.allows(rollout, a)}
-
+    if name == "forced":
+        return Correct(lambda _, draft: float(draft.ending == "finished"), _forced, threshold=0.5)
+    assert isinstance(learned, Correct)
     if name == "oracle_gate":
-        policy = replace(
-            learned, score=lambda r, _: float(is_right(r.generation.answer)), threshold=0.5
+        return replace(learned, gate=lambda _, trace: float(is_right(trace.answer)), threshold=0.5)
+
+    def policy(episode: Episode, draft: Trace) -> Options:
+        reasoner = episode.models.reasoner
+        menu = _menu(name, learned, episode, draft)
+        return {a: 1 / rank for rank, a in enumerate(menu, 1) if reasoner.allows(draft.rollout, a)}
+
+    return replace(learned, policy=policy)
+
+
+def _forced(episode: Episode, draft: Trace) -> Options:
+    return dict.fromkeys(forcing(episode.models.reasoner, draft.rollout), 1.0)
+
+
+def _menu(name: str, learned: Correct, episode: Episode, draft: Trace) -> list[Action]:
+    """In the order in which its rounds would take them."""
+    reasoner, rollout = episode.models.reasoner, draft.rollout
+    if name == "restart":
+        return [restart_action(episode.budget)]
+    if name == "random_cut":
+        rng, left = (
+            random.Random(digest(draft.token_ids, rollout.generation.sample)),
+            [*rollout.actions],
         )
-    elif name == "forced":
-        policy = Policy(_finished, options, threshold=0.5, uses_encoder=False)
-    else:
-        policy = Policy(learned.score, options, learned.threshold)
-    return Corrector(corrector.models, corrector.heads, policy)
-
-
-def _finished(rollout: Rollout, _: Features) -> float:
-    return float(rollout.generation.finish_reason == "stop")
+        return [left.pop(rng.randrange(len(left))) for _ in range(min(learned.rounds, len(left)))]
+    if name in ("inline", "continue"):
+        words = reasoner.recipe.instruction + "\n\n" if name == "inline" else ""
+        ranked = sorted(rollout.actions, key=learned.policy(episode, draft).__getitem__)[::-1]
+        ids = reasoner.chat.inline(words)
+        return [Action(name, action.cut, ids, action.budget) for action in ranked[: learned.rounds]]
+    # With no cut, L_max - t may be nothing, so these two get the rest of the allowance.
+    end = rollout.generation.num_text_tokens
+    if name == "wait":
+        return [Action(name, end, reasoner.chat.inline(WAIT), episode.budget)]
+    boundary = rollout.generation.transcript.boundary_at(end)
+    return [turn_action(name, boundary, reasoner.turns(rollout.prompt_ids)[0], episode.budget)]

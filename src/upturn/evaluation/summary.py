@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any, get_args
 
+from upturn.config import SELECTIONS
 from upturn.evaluation import selection
 from upturn.evaluation.equal_tokens import Point, against_best_control
 from upturn.evaluation.gate_quality import Scored, gate_quality
@@ -14,7 +15,8 @@ from upturn.evaluation.statistics import mean_interval, questions_to_tell
 from upturn.tasks.extract import Source
 
 RATES = ("accuracy", "pass_rate", "vote_accuracy")
-COUNTS = ("responses", "allowance_tokens", "generated_tokens", "encoder_tokens")
+PARTS = ("probe_tokens", "overshoot_tokens")  # of the generated tokens; early records have none
+COUNTS = ("responses", "allowance_tokens", "generated_tokens", "encoder_tokens", *PARTS)
 CHANGES = ("corrections", "fixed", "broken")
 CEILINGS = ("oracle_gate",)
 
@@ -37,7 +39,16 @@ class _Tally:
         self.accuracies[question].append(figures["accuracy"])
 
     def add_details(self, question: str, records: Records) -> None:
-        self.changes[question].append(fmean(r["correct"] - r["original_correct"] for r in records))
+        for record in records:
+            # Records from before these two fields have neither.
+            self.sources.update([record["answer_source"]] if "answer_source" in record else [])
+            self.undecided += bool(record.get("undecided"))
+        if not records[0].get("corrects", True):
+            return
+        change = records[0].get("change_over_orders")
+        if change is None:
+            change = fmean(r["correct"] - r["original_correct"] for r in records)
+        self.changes[question].append(change)
         for record in records:
             kind = "right" if record["original_correct"] else "wrong"
             if record["original_finish_reason"] == "length":
@@ -46,9 +57,6 @@ class _Tally:
                 responses=1, corrections=record["corrected"], right=record["correct"]
             )
             self.actions.update([record["action"]] if record["action"] else [])
-            # Records from before these two fields have neither.
-            self.sources.update([record["answer_source"]] if "answer_source" in record else [])
-            self.undecided += bool(record.get("undecided"))
         answered = [
             r for r in records if r["gate_score"] is not None and r["original_answer"] is not None
         ]
@@ -57,6 +65,10 @@ class _Tally:
     def point(self) -> Point:
         tokens = self.totals["generated_tokens"] / self.totals["responses"]
         return Point(tokens, {q: fmean(values) for q, values in self.accuracies.items()})
+
+
+def uses_heads(strategy: str) -> bool:
+    return strategy == "correct" or (strategy.startswith("upturn") and strategy not in SELECTIONS)
 
 
 def summarize(
@@ -80,10 +92,13 @@ def summarize(
         return {"strategies": {}}
 
     points = {name: tally.point() for name, tally in {**tallies, **pools}.items()}
-    rivals = {n: p for n, p in points.items() if not n.startswith("upturn") and n not in CEILINGS}
+    # The heads under other settings are variants of one method, and no rivals of each other.
+    ours = [name for name in tallies if uses_heads(name)]
+    no_rivals = {primary, *CEILINGS, *(ours if primary in ours else ())}
+    rivals = {name: point for name, point in points.items() if name not in no_rivals}
     strategies = {name: _strategy(name, tallies[name], points, len(runs)) for name in tallies}
-    gates = {name: tallies[name] for name in tallies if name.startswith("upturn")}
-    if any(seed for seeds in tallies["base"].scores.values() for seed in seeds):
+    gates = {name: tallies[name] for name in ours}
+    if primary in ours and any(seed for seeds in tallies["base"].scores.values() for seed in seeds):
         gates[primary] = tallies["base"]  # the same gate, on twice the rollouts
     for name, tally in gates.items():
         if tally.scores:
@@ -104,7 +119,8 @@ def _strategy(name: str, tally: _Tally, points: dict[str, Point], seeds: int) ->
 
     own, base = points[name].accuracies, points["base"].accuracies
     gains = [value - base[question] for question, value in own.items()]
-    # `delta` also holds the luck of the first N rollouts against the other N. This does not.
+    # `delta` also holds the luck of the first N rollouts against the other N. This does not:
+    # where a correction may be another of base's samples, it is a mean over their orders.
     changes = [fmean(seeds) for seeds in tally.changes.values()]
     no_gain = dict.fromkeys(("mean", "low", "high"), 0.0)
     return {
@@ -132,6 +148,7 @@ def _strategy(name: str, tally: _Tally, points: dict[str, Point], seeds: int) ->
 
 def _figures(strategy: str, records: Records) -> dict[str, Any]:
     """One strategy on one question."""
+    corrected = records if records[0].get("corrects", True) else []
     return {
         "accuracy": fmean(record["correct"] for record in records),
         "pass_rate": any(record["correct"] for record in records),
@@ -141,9 +158,10 @@ def _figures(strategy: str, records: Records) -> dict[str, Any]:
         "generated_tokens": sum(record["usage"]["generated_tokens"] for record in records),
         # Base samples are read only for the strategies that choose among them.
         "encoder_tokens": sum(r["usage"]["encoder_tokens"] for r in records if strategy != "base"),
-        "corrections": sum(record["corrected"] for record in records),
-        "fixed": sum(record["correct"] and not record["original_correct"] for record in records),
-        "broken": sum(record["original_correct"] and not record["correct"] for record in records),
+        **{part: sum(record["usage"].get(part, 0) for record in records) for part in PARTS},
+        "corrections": sum(record["corrected"] for record in corrected),
+        "fixed": sum(record["correct"] and not record["original_correct"] for record in corrected),
+        "broken": sum(r["original_correct"] and not r["correct"] for r in corrected),
     }
 
 

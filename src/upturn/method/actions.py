@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from upturn.method.chat import Chat, Turn
 from upturn.method.cuts import Boundary, Transcript
+from upturn.text.chat import Chat, Turn
 
 # By whether answers are boxed. A box may hold a formula, which needs more room than a number.
 FORCE_PHRASE = {False: "The answer is:", True: "The final answer is $\\boxed{"}
 FORCE_RESERVE = {False: 16, True: 48}
+PROBE_TOKENS = FORCE_RESERVE[True]
 
 
 @dataclass(frozen=True)
@@ -61,3 +62,17 @@ def force_action(chat: Chat, transcript: Transcript, max_tokens: int, boxed: boo
     closing = chat.close_think_ids if boundary.in_think else chat.inline("\n\n")
     inserted_ids = closing + chat.inline(FORCE_PHRASE[boxed])
     return Action("force", boundary.index, inserted_ids, reserve, cut_in_think=boundary.in_think)
+
+
+def probe_action(chat: Chat, transcript: Transcript, end: int, room: int) -> Action:
+    """Ask for the answer after token `end`, or as near to it as the context allows."""
+    while True:
+        boundary = transcript.boundary_at(end)
+        closing = chat.thinking.closing_text if boundary.in_think else "\n\n"
+        if transcript.text_before(boundary.index).endswith("\n"):
+            closing = closing.lstrip("\n")
+        ids = chat.response_ids(closing + FORCE_PHRASE[True])
+        action = Action("force", boundary.index, ids, PROBE_TOKENS, cut_in_think=boundary.in_think)
+        if action.fits(room) or not boundary.index:
+            return action
+        end = max(0, room - len(ids) - PROBE_TOKENS)

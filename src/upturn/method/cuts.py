@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from upturn.thinking import Span, Thinking
+from upturn.text.thinking import Span, Thinking
 
 _BREAKS = {
     "paragraph": re.compile(r"\n(?:[^\S\n]*\n)+"),
@@ -50,6 +50,13 @@ class Transcript:
         )
         before_last = (index for index in indices if self._chars_before(index) < last)
         return [found for index in before_last if (found := self.boundary_at(index)).index == index]
+
+    def last_break(self, within: int) -> int:
+        """The last paragraph break among so many final tokens, or else the end."""
+        end = len(self.pieces)
+        first = self._chars_before(max(0, end - within))
+        gaps = [*_BREAKS["paragraph"].finditer(self.text, first, len(self.text.rstrip()))]
+        return self.tokens_for(gaps[-1].end()) if gaps else end
 
     def boundary_at(self, index: int) -> Boundary:
         """At `index`, or else just before the marker or header that a cut there would split."""

@@ -48,7 +48,12 @@ def verdict(outcome: Outcome) -> list[str]:
         f"{_judgement(ours['delta'])}. On {ours['questions']} {outcome['split']} questions, {name} "
         f"is {points(ours['delta'])} points from base."
     )
-    if not ours["corrections"]:
+    if not ours["by_first_rollout"] or name == "single":
+        base = outcome["strategies"]["base"]["tokens_per_answer"]
+        said.append(
+            f"It takes {ours['tokens_per_answer']:.0f} tokens an answer, and base {base:.0f}."
+        )
+    elif not ours["corrections"]:
         said.append("It corrected no answer, so that difference is sampling noise.")
     else:
         said.append(
@@ -61,7 +66,7 @@ def verdict(outcome: Outcome) -> list[str]:
             if needed
             else "These results give no estimate of how many questions would tell."
         )
-    if len(outcome["config"]["controls"]):
+    if outcome["config"]["controls"] or len(outcome["config"].get("strategies", ())) > 1:
         mix = " and ".join(f"{share:.0%} {control}" for control, share in rival["control"].items())
         said.append(
             f"At its own {rival['tokens_per_answer']:.0f} tokens an answer, the best control is "
@@ -124,11 +129,16 @@ def _cost(strategies: dict[str, Any]) -> Section:
         "Allowance": "allowance_tokens",
         "Generated tokens": "generated_tokens",
         "For one answer": "tokens_per_answer",
+        "In probes": "probe_tokens",
+        "Overshoot": "overshoot_tokens",
         "Encoder tokens": "encoder_tokens",
         "Corrections": "corrections",
         "Fixed": "fixed",
         "Broken": "broken",
     }
+    for part in ("In probes", "Overshoot"):
+        if not any(figures.get(columns[part]) for figures in strategies.values()):
+            del columns[part]
     return Section(
         "Cost",
         "The allowance is the most that a strategy could generate. Stored tokens count in full.",
@@ -225,6 +235,7 @@ def _provenance(provenance: dict[str, Any]) -> Section:
         *(
             [p.title(), provenance[p]["name"], provenance[p]["revision"] or ""]
             for p in ("reasoner", "encoder")
+            if provenance[p]
         ),
         *(
             [f"Data ({split})", data["source"], data["sha256"]]

@@ -7,7 +7,7 @@ import jinja2
 
 from upturn.report import content
 from upturn.report.plots import plots
-from upturn.runs.folder import RunFolder
+from upturn.storage.folder import RunFolder
 
 MAX_TRACE_CHARS = 10_000_000
 

@@ -70,7 +70,7 @@ def _intervals(axes: Axes, strategies: dict[str, Any]) -> None:
     for name, figures in reversed(strategies.items()):
         if name != "base":
             low, mean, high = (100 * figures["delta"][key] for key in ("low", "mean", "high"))
-            colour = "C0" if name.startswith("upturn") else "grey"
+            colour = "C0" if name.startswith("upturn") or name in ("correct", "auto") else "grey"
             label = f"{name} (ceiling)" if figures["ceiling"] else name
             axes.errorbar(
                 [mean], [label], xerr=[[mean - low], [high - mean]], fmt="o", color=colour

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from upturn.common.paths import write_whole
 from upturn.errors import InputError
 from upturn.evaluation.summary import summarize
-from upturn.paths import write_whole
 from upturn.report import html, markdown
 from upturn.report.content import Outcome
-from upturn.runs.folder import RunFolder
+from upturn.storage.folder import RunFolder
 
 # A prompt's IDs spell out its question, and a response often repeats it.
 _UNPUBLISHED = {"text", "prompt_ids", "original_ids", "turn_ids", "suffix_ids", "rounds", "options"}

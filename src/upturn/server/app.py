@@ -75,7 +75,11 @@ def create_app(
 
     @app.get("/", response_class=HTMLResponse)
     async def page() -> str:
-        values = {"model": model, "threshold": corrector.policy.threshold, "locked": bool(api_key)}
+        values = {
+            "model": model,
+            "threshold": corrector.models.recipe.threshold,
+            "locked": bool(api_key),
+        }
         return _PAGES.get_template("page.html").render(values)
 
     @app.get("/health")

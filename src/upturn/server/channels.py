@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from upturn.finder import Finder
-from upturn.thinking import Sorter, Thinking
+from upturn.text.finder import Finder
+from upturn.text.thinking import Sorter, Thinking
 
 CONTENT, REASONING = "content", "reasoning_content"
 

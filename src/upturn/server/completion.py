@@ -11,9 +11,9 @@ from datetime import date
 from functools import partial
 from typing import Any
 
+from upturn.common.hashing import digest
 from upturn.corrector import Corrector
 from upturn.errors import EngineError, InputError
-from upturn.hashing import digest
 from upturn.server.choice import Choice, Finished, summary
 from upturn.server.wire import ApiError, ChatRequest
 
@@ -42,17 +42,16 @@ class Completion:
             "created": int(time.time()),
             "model": models.reasoner.checkpoint.name,
         }
-        recipe = models.recipe.but(request.recipe_changes())
         seed = secrets.randbits(63) if request.seed is None else request.seed
         seeds = [seed, *(int(digest(seed, index)[:15], 16) for index in range(1, request.n))]
-        views = [models.following(recipe, each) for each in seeds]
-        self._prompt_ids = views[0].reasoner.prompt_ids(
+        views = [corrector.following(request.recipe_changes(), each) for each in seeds]
+        self._prompt = views[0].models.reasoner.prompt(
             [m.for_template() for m in request.messages], date.today()
         )
         self._choices = [
             Choice(
-                Corrector(view, corrector.heads),
-                self._prompt_ids,
+                view,
+                self._prompt,
                 request.stop,
                 request.upturn,
                 partial(self._show, index),
@@ -122,8 +121,9 @@ class Completion:
 
     def usage(self) -> Json:
         usages = [done.response.usage for done in self.finished.values()]
-        inserted = sum(usage.prompt_tokens - len(self._prompt_ids) for usage in usages)
-        prompt = len(self._prompt_ids) + inserted
+        # The choices share their prompt, which is billed once.
+        prompt = sum(usage.prompt_tokens for usage in usages)
+        prompt -= len(self._prompt.ids) * (len(usages) - 1)
         generated = sum(done.generated_tokens for done in self.finished.values())
         return {
             "prompt_tokens": prompt,

@@ -1,18 +1,15 @@
 """A user's own verifier: loading it, checking what it returns, and telling when it has changed."""
 
 import functools
-import importlib
 import inspect
 import re
-import runpy
-import sys
 from collections.abc import Callable, Hashable, Iterator
-from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from upturn.common.hashing import digest
+from upturn.common.loading import load_object
 from upturn.errors import InputError
-from upturn.hashing import digest, file_digest
 
 CustomVerifier = Callable[[str, str], Any]  # (answer, gold)
 
@@ -25,12 +22,12 @@ class CustomGrader:
         self.undecided: dict[tuple[str | None, str], str] = {}
         self._is_loaded = isinstance(verifier, str)
         if isinstance(verifier, str):
-            self.name, (self._verifier, file) = verifier, _load(verifier)
+            self.name, (self._verifier, file_hash) = verifier, load_object(verifier, "verifier")
         else:
             self.name = getattr(verifier, "__qualname__", "custom")
             # Not its whole file, which may be the very script that starts the run.
-            self._verifier, file = verifier, None
-        self.fingerprint = digest(file and file_digest(file), list(_parts(self._verifier, set())))
+            self._verifier, file_hash = verifier, None
+        self.fingerprint = digest(file_hash, list(_parts(self._verifier, set())))
 
     def __call__(self, answer: str | None, gold: str) -> bool:
         if answer is None:
@@ -59,25 +56,6 @@ class CustomGrader:
 
     def close(self) -> None:
         pass
-
-
-def _load(name: str) -> tuple[CustomVerifier, Path | None]:
-    """The function, and the file of its module."""
-    source, _, attribute = name.rpartition(":")
-    if not (source and attribute):
-        raise InputError(f"Name the verifier as module:function or file.py:function, not {name!r}.")
-    folder = str(Path(source).resolve().parent if source.endswith(".py") else Path.cwd())
-    if folder not in sys.path:
-        sys.path.append(folder)  # last, so that no file there is taken for a library
-    importlib.invalidate_caches()
-    try:
-        is_file = source.endswith(".py")
-        names = runpy.run_path(source) if is_file else vars(importlib.import_module(source))
-    except Exception as error:
-        raise InputError(f"Cannot load the verifier {name}: {error!r}.") from error
-    if not callable(function := names.get(attribute)):
-        raise InputError(f"Cannot load the verifier {name}: {source} has no such function.")
-    return function, Path(names["__file__"]) if names.get("__file__") else None
 
 
 def _parts(value: Any, seen: set[int]) -> Iterator[object]:

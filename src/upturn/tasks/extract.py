@@ -8,7 +8,7 @@ from upturn.tasks.choices import unlabelled_choice
 from upturn.tasks.labels import labels_in
 from upturn.tasks.spans import sentence_at
 from upturn.tasks.statements import concluding_value, stated_at
-from upturn.thinking import Thinking
+from upturn.text.thinking import Thinking
 
 # "box" is the paper's rule. "final" also reads an answer that is tagged or stated in words.
 # "whole" takes all that follows the thinking, for tasks with a verifier of their own.

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from upturn.common.hashing import digest
 from upturn.errors import InputError
-from upturn.hashing import digest
 from upturn.tasks.cells import is_empty, text_of
 from upturn.tasks.spelled import spelled
 from upturn.tasks.tables import Row

@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 import huggingface_hub
 
+from upturn.common.hashing import digest, file_digest
 from upturn.errors import InputError
-from upturn.hashing import digest, file_digest
 from upturn.tasks.columns import QUESTION_COLUMNS, Columns, Table, names_for
 from upturn.tasks.tables import read_rows
 

@@ -54,7 +54,7 @@ def stated_at(text: str, label_end: int) -> Span | None:
 
 def concluding_value(text: str) -> Span | None:
     """The last number, unless its sentence repeats the last result: "$120 in 4 weeks"."""
-    start, line, numbers = max(0, len(text) - NEAR_CHARS), len(text), []
+    start, line, numbers = max(0, len(text) - NEAR_CHARS), len(text), list[re.Match[str]]()
     while not numbers and line > start:
         end, line = line, max(start, text.rfind("\n", start, line))
         numbers = list(NUMBER.finditer(text, line, end))

@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 
-SCALES = {
+SCALES: dict[str, Fraction | int] = {
     "percent": Fraction(1, 100),
     "dozen": 12,
     "hundred": 10**2,

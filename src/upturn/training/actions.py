@@ -1,27 +1,26 @@
-"""Fits the action head on every rescue in the store.
+"""Fits the action head on rescues that were tried at random.
 
-Those were drawn by other policies, or at random, so this regresses each action's chance of
-success instead of using PPO. Further seeds and settings then cost no generation.
+It regresses each action's chance of success instead of using PPO. No seed of the heads moves those
+tries, so further seeds and settings cost no generation.
 """
 
 import itertools
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
 import torch
 
+from upturn.common.parallel import parallel_map
+from upturn.common.progress import stage
 from upturn.config import Config
+from upturn.gates.trained import action_menu, situation
 from upturn.method.action_head import KEEP
 from upturn.method.actions import Action
 from upturn.method.heads import Heads
-from upturn.models import Models
-from upturn.parallel import parallel_map
-from upturn.policy import action_menu, situation
-from upturn.progress import stage
-from upturn.reasoner import Rollout
+from upturn.sampling.models import Models
 from upturn.tasks.verify import Verify
 from upturn.training.examples import Audit, Example, question_indices, rescue_record
 
@@ -38,7 +37,7 @@ def train_actions(
     generator: torch.Generator,
     audit: Audit,
 ) -> dict[str, Any]:
-    _explore(examples, models, config)
+    explored = _explore(examples, models, config)
     head, reasoner = heads.actions, models.reasoner
     inputs, owners = [], []
     rates: list[float] = []
@@ -54,7 +53,9 @@ def train_actions(
                     spending["restart"].append(len(rollout.generation.token_ids) / action.budget)
                 else:
                     results = []
-                    for ending in _stored_endings(models, rollout, action, config.suffixes):
+                    was_tried = action in explored.get((example.question.id, example.sample), ())
+                    samples = range(config.suffixes if was_tried else 0)
+                    for ending in models.endings([(rollout, action, samples)])[0]:
                         record = rescue_record(example, rollout, action, ending, verify)
                         audit(record)
                         results.append(record["correct"])
@@ -73,8 +74,10 @@ def train_actions(
     return {**fit, "rows": len(rates), "samples": {kind: len(s) for kind, s in spending.items()}}
 
 
-def _explore(examples: Sequence[Example], models: Models, config: Config) -> None:
-    """Try actions at random. No seed of the heads moves these draws, so all seeds share them."""
+def _explore(
+    examples: Sequence[Example], models: Models, config: Config
+) -> dict[tuple[str, int], list[Action]]:
+    """The actions that were tried, by question and sample."""
     num_correct = round(CORRECT_SHARE * config.rescue_rollouts)
     spread = sorted(
         examples, key=lambda example: example.sample
@@ -82,7 +85,7 @@ def _explore(examples: Sequence[Example], models: Models, config: Config) -> Non
     chosen = [example for example in spread if example.correct][:num_correct]
     chosen += [e for e in spread if not e.correct][: config.rescue_rollouts - num_correct]
 
-    def try_actions(example: Example) -> None:
+    def try_actions(example: Example) -> list[Action]:
         rollout = example.rollout(models)
         menu = action_menu(models.reasoner, rollout)
         turns = [action for action in menu if action.new_turn]
@@ -90,18 +93,8 @@ def _explore(examples: Sequence[Example], models: Models, config: Config) -> Non
         actions = [action for action in menu if action.name == "force"] + turns[: config.cuts]
         models.endings([(rollout, action, range(config.suffixes)) for action in actions])
         models.meter.count(free=(config.cuts + 1 - len(actions)) * config.suffixes)
+        return actions
 
     with stage("Rescues", len(chosen) * (1 + (config.cuts + 1) * config.suffixes), models.meter):
-        for _ in parallel_map(try_actions, chosen):
-            pass
-
-
-def _stored_endings(
-    models: Models, rollout: Rollout, action: Action, batch: int
-) -> Iterator[Rollout]:
-    for first in itertools.count(0, batch):
-        request = models.reasoner.ending_request(rollout, action, range(first, first + batch))
-        wholes = models.stored(request)
-        yield from (models.reasoner.ending(rollout, action, whole) for whole in wholes)
-        if len(wholes) < batch:
-            return
+        tried = zip(chosen, parallel_map(try_actions, chosen), strict=True)
+        return {(example.question.id, example.sample): actions for example, actions in tried}

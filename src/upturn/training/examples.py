@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
+from upturn.common.parallel import parallel_map
+from upturn.common.progress import stage
 from upturn.method.actions import Action
-from upturn.models import Models
-from upturn.parallel import parallel_map
-from upturn.progress import stage
-from upturn.reasoner import Rollout
+from upturn.sampling.models import Models
+from upturn.sampling.reasoner import Rollout
 from upturn.tasks.questions import Question
 from upturn.tasks.verify import Verify
 

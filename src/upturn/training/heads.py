@@ -8,8 +8,8 @@ import torch
 
 from upturn.config import Config
 from upturn.corrector import Corrector
-from upturn.models import Models
-from upturn.runs.heads import new_heads
+from upturn.sampling.models import Models
+from upturn.storage.heads import new_heads
 from upturn.tasks.questions import Question
 from upturn.tasks.verify import Verify
 from upturn.training.actions import train_actions
@@ -42,6 +42,7 @@ class Trainer:
             rescues.add(record)
             audit_rescue(record)
 
+        assert models.encoder
         heads = new_heads(recipe, models.encoder.width, seed)
         generator = torch.Generator().manual_seed(seed)
         eligible = eligible_examples(train) if recipe.policy == "cuts" else []

@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
+from upturn.common.parallel import parallel_map
+from upturn.common.progress import stage
 from upturn.config import Config
 from upturn.errors import RunFailed
 from upturn.method.heads import Heads
 from upturn.method.loss import advantages, draw_cuts, entropy, policy_loss
-from upturn.models import Models
-from upturn.parallel import parallel_map
-from upturn.progress import stage
+from upturn.sampling.models import Models
 from upturn.tasks.verify import Verify
 from upturn.training.examples import Audit, Example, rescue_record
 

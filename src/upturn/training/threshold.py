@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from upturn.common.parallel import parallel_map
+from upturn.common.progress import stage
 from upturn.corrector import Corrector
-from upturn.parallel import parallel_map
-from upturn.progress import stage
+from upturn.evaluation.orders import side_by_side
+from upturn.strategies.correct import Correct
 from upturn.tasks.questions import Question
 from upturn.tasks.verify import Verify
 
@@ -17,21 +19,21 @@ def fit_threshold(
     corrector: Corrector, verify: Verify, questions: Sequence[Question], group: int
 ) -> tuple[float, list[dict[str, float]]]:
     """The lowest threshold of the best accuracy, less any price on tokens; and every trial."""
-    models, policy = corrector.models, corrector.policy
+    models, strategy = corrector.models, corrector.strategy
+    assert isinstance(strategy, Correct)
     # Half the group, so that the other half, which is stored, serves as its restarts.
-    samples = range(max(1, group // 2))
+    orders = side_by_side(max(1, group // 2))
 
     def trials(question: Question) -> list[tuple[float, float]]:
-        rollouts = models.rollouts(models.reasoner.prompt_ids(question.text), samples)
         found = []
         for threshold in reversed(THRESHOLDS):  # the highest pays for nearly all the others
-            trial = Corrector(models, corrector.heads, replace(policy, threshold=threshold))
-            responses = trial.correct_rollouts(rollouts)
+            trial = corrector.but(strategy=replace(strategy, threshold=threshold))
+            responses = trial.answers(question.text, orders)
             accuracy = fmean(verify(response.answer, question.gold) for response in responses)
             found.append((accuracy, fmean(each.usage.generated_tokens for each in responses)))
         return found[::-1]
 
-    total = len(questions) * len(samples) * (1 + len(THRESHOLDS) * policy.rounds)
+    total = len(questions) * len(orders) * len(THRESHOLDS) * corrector.most_traces
     with stage("Threshold", total, models.meter):
         by_threshold = zip(*parallel_map(trials, questions), strict=True)
     curve = [

@@ -6,21 +6,22 @@ import logging
 import os
 import random
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from dataclasses import replace
 
 import httpx
 
+from upturn.common.hashing import digest
 from upturn.config import Runtime
 from upturn.engines.checkpoint import Checkpoint
-from upturn.engines.protocol import Chunk, EngineInfo, Listener, Request
+from upturn.engines.protocol import Chunk, EngineInfo, Listener, Request, TokenIds
 from upturn.engines.remote import RemoteEngine
 from upturn.engines.servers.dialect import Delta, Dialect, Json
 from upturn.engines.servers.llamacpp import LlamaCppDialect
+from upturn.engines.servers.room import Room
 from upturn.engines.servers.sglang import SglangDialect
 from upturn.engines.servers.vllm import VllmDialect
 from upturn.errors import EngineError, InputError
-from upturn.hashing import digest
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,8 @@ class ServerEngine(RemoteEngine):
         self._url = runtime.engine.rstrip("/").removesuffix("/v1")
         self._key = os.environ.get(API_KEY_VARIABLE, "").strip()
         self._retries = runtime.retries
-        self._slots = asyncio.Semaphore(runtime.concurrency)
+        self._concurrency = runtime.concurrency
+        self._reading: dict[TokenIds, asyncio.Event] = {}  # prompts that the server has yet to read
         try:
             self._http = httpx.AsyncClient(
                 base_url=self._url,
@@ -87,8 +89,11 @@ class ServerEngine(RemoteEngine):
                 f"other token IDs. It serves {listing['id']}. Name that model with --model."
             )
         served = await self._dialect.describe(self._call)
+        slots = min(self._concurrency, served.slots or self._concurrency)
+        self._room = Room(slots, served.shared_context)
         identity = digest(self._dialect.name, served.identity, checkpoint.revision)
-        return EngineInfo(self._dialect.name, identity, served.precision, served.context)
+        name, in_segments = self._dialect.name, not self._dialect.shares_running_keys
+        return EngineInfo(name, identity, served.precision, served.context, in_segments=in_segments)
 
     async def _generate(self, request: Request, emit: Listener) -> None:
         needed = len(request.prompt_ids) + request.max_tokens
@@ -96,25 +101,41 @@ class ServerEngine(RemoteEngine):
             raise InputError(
                 f"{needed} tokens do not fit the server's context of {self.info.context}."
             )
-        prompt_cached = asyncio.Event()
+        async with asyncio.TaskGroup() as samples:
+            for sample in request.samples:
+                samples.create_task(self._after_its_prompt(request, sample, emit))
+
+    async def _after_its_prompt(self, request: Request, sample: int, emit: Listener) -> None:
+        """One sample has the server read a prompt. The others then find that in its cache."""
+        if reading := self._reading.get(request.prompt_ids):
+            await reading.wait()
+            return await self._sample(request, sample, emit)
+        read = self._reading[request.prompt_ids] = asyncio.Event()
+
+        def let_others_start() -> None:
+            if not read.is_set():
+                del self._reading[request.prompt_ids]
+                read.set()
 
         def emit_first(event: Chunk | Exception) -> None:
-            prompt_cached.set()
+            let_others_start()
             emit(event)
 
-        async with asyncio.TaskGroup() as samples:
-            # The others start once the server has read the prompt, and find it in its cache.
-            samples.create_task(self._sample(request, request.samples[0], emit_first))
-            await prompt_cached.wait()
-            for sample in request.samples[1:]:
-                samples.create_task(self._sample(request, sample, emit))
+        try:
+            await self._sample(request, sample, emit_first)
+        finally:
+            let_others_start()
 
     async def _sample(self, request: Request, sample: int, emit: Listener) -> None:
         """After a break, a sample goes on from the tokens that have arrived."""
         rest, failures = request, 0
+        # Behind waiting drafts, a probe would come back when its trace had long ended.
+        goes_ahead = request.urgent and not self.info.in_segments
         while True:
+            size = len(request.prompt_ids) + request.max_tokens
+            slot = nullcontext() if goes_ahead else self._room.holding(size)
             try:
-                async with self._slots, aclosing(self._deltas(rest, sample)) as deltas:
+                async with slot, aclosing(self._deltas(rest, sample)) as deltas:
                     async for delta in deltas:
                         chunk = _as_chunk(delta, rest, sample)
                         emit(chunk)

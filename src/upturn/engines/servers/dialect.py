@@ -16,6 +16,8 @@ class Served:
     identity: Json  # what tells this model, at this precision, from any other
     context: int | None
     precision: str = "as served"
+    slots: int | None = None  # samples that it writes at once, if more would wait in silence
+    shared_context: int | None = None  # tokens that those must fit in together
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Dialect(Protocol):
 
     name: str
     path: str
+    shares_running_keys: bool  # with a probe of the same sample
 
     def __init__(self, listing: Json) -> None:
         """`listing` is the model's entry at /v1/models."""

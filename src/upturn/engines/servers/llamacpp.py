@@ -1,5 +1,7 @@
 """llama.cpp's server."""
 
+from urllib.parse import urlencode
+
 from upturn.engines.protocol import Request
 from upturn.engines.servers.dialect import Call, Delta, Json, Served, no_token_ids
 from upturn.errors import EngineError
@@ -8,6 +10,7 @@ from upturn.errors import EngineError
 class LlamaCppDialect:
     name = "llama.cpp"
     path = "/completion"
+    shares_running_keys = False
 
     def __init__(self, listing: Json) -> None:
         self._listing = listing
@@ -15,18 +18,30 @@ class LlamaCppDialect:
     async def describe(self, call: Call) -> Served:
         meta = self._listing.get("meta") or {}
         identity = {"id": self._listing["id"], **{k: meta.get(k) for k in ("n_params", "size")}}
-        properties = await call("/props", None)
-        return Served(identity, properties["default_generation_settings"]["n_ctx"])
+        # In router mode, every route needs the model's name.
+        properties = await call(f"/props?{urlencode({'model': self._listing['id']})}", None)
+        context = properties["default_generation_settings"]["n_ctx"]
+        # It does not say whether its slots share that context, as by default they do.
+        return Served(
+            identity, context, slots=properties.get("total_slots"), shared_context=context
+        )
 
     def tokenize_body(self, text: str) -> Json:
-        return {"content": text, "add_special": False, "parse_special": True}
+        return {
+            "model": self._listing["id"],
+            "content": text,
+            "add_special": False,
+            "parse_special": True,
+        }
 
     def body(self, request: Request, seed: int) -> Json:
         return {
+            "model": self._listing["id"],
             "prompt": request.prompt_ids,
             # Its stream leaves out a token that ends in the middle of a character.
             "stream": False,
             "return_tokens": True,
+            "n_probs": 1,
             "cache_prompt": True,
             "n_predict": request.max_tokens,
             "samplers": ["temperature", "top_k", "top_p"],
@@ -42,4 +57,8 @@ class LlamaCppDialect:
             raise no_token_ids(self.name, "tokens")
         if event.get("truncated") and len(event["tokens"]) < request.max_tokens:
             raise EngineError("The llama.cpp server ran out of context. Start it with a larger -c.")
-        return Delta(event["tokens"], stopped=event["stop_type"] == "eos")
+        # It leaves out a token that ends in the middle of a character here too.
+        scored = event.get("completion_probabilities") or []
+        is_whole = [each["id"] for each in scored] == event["tokens"]
+        logprobs = [each["logprob"] for each in scored] if is_whole else None
+        return Delta(event["tokens"], logprobs, stopped=event["stop_type"] == "eos")

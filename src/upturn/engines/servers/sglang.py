@@ -7,6 +7,7 @@ from upturn.engines.servers.dialect import Call, Delta, Json, Served, no_token_i
 class SglangDialect:
     name = "sglang"
     path = "/generate"
+    shares_running_keys = False
 
     def __init__(self, listing: Json) -> None:
         self._listing = listing

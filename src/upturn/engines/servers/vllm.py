@@ -28,6 +28,7 @@ def sampling_fields(request: Request, seed: int) -> dict[str, Any]:
 class VllmDialect:
     name = "vllm"
     path = "/v1/completions"
+    shares_running_keys = True
 
     def __init__(self, listing: Json) -> None:
         self._listing = listing

@@ -17,8 +17,9 @@ function finish(text, trace) {
   asked = { text, draft_ids: trace.original_ids };
   const outcome = trace.corrected
     ? `Corrected at token ${trace.cut}: ${trace.original_answer ?? "no answer"} became ${trace.answer ?? "no answer"}.`
-    : `Kept: ${trace.reason.replaceAll("_", " ")}.`;
-  status.textContent = `Gate score ${trace.gate_score.toFixed(2)}. ${outcome}`;
+    : `Kept: ${(trace.reason ?? "one response").replaceAll("_", " ")}.`;
+  const label = trace.strategy === "correct" ? "Gate score" : "Confidence";
+  status.textContent = (trace.gate_score === null ? "" : `${label} ${trace.gate_score.toFixed(2)}. `) + outcome;
   view.replaceChildren(renderTrace(trace, (cut) => ask(text, { draft_ids: asked.draft_ids, cut })));
 }
 

@@ -1,0 +1,1 @@
+"""Whole runs: their plan, their cost beforehand, and their execution."""

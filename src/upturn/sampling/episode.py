@@ -1,0 +1,238 @@
+"""One question on its way to an answer. A strategy is plain code over an `Episode`."""
+
+import itertools
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from upturn.engines.protocol import GREEDY, Chunk, Request, Sampling, TokenIds
+from upturn.errors import EngineError, InputError
+from upturn.method.actions import Action, probe_action
+from upturn.sampling.models import Models
+from upturn.sampling.probes import probe_request, read_probe
+from upturn.sampling.reader import Features
+from upturn.sampling.reasoner import Prompt, Rollout
+from upturn.sampling.redirects import closing_action, turn_at_end
+from upturn.sampling.stream import Stream
+from upturn.sampling.trace import Decision, Ending, Probe, Trace
+from upturn.sampling.writing import CHECKPOINT_TOKENS, Watcher, Writing
+from upturn.text.decoding import Decoder
+
+# Stands between an answer in the kept text and a new ending, which may give another.
+REVISION_NOTE = "(What follows replaces the answer above.)\n\n"
+_CONTEXT_TOKENS = 8  # enough for a tokenizer to spell the next one
+
+Strategy = Callable[["Episode"], Decision]
+Order = Callable[[int], int]  # the number of the first, second, ... sample that is used
+
+
+class Observer(Protocol):
+    def __call__(self, prompt_ids: TokenIds, lead: Sequence[str], final: bool) -> Watcher:
+        """Hears of each trace but a probe, with the text that it follows.
+
+        A `final` one is sure to be returned, and so may be shown as it comes.
+        """
+
+
+class Episode:
+    """It numbers the samples, and keeps every writing, so that no token goes uncounted."""
+
+    def __init__(
+        self,
+        models: Models,
+        prompt: Prompt,
+        same: Callable[[str, str], bool],
+        order: Order = int,
+        given: Rollout | None = None,
+        observer: Observer | None = None,
+    ) -> None:
+        """A `given` response is the first draft."""
+        self.models = models
+        self.prompt = prompt
+        self.budget = models.recipe.max_tokens  # of one trace
+        self.thinks = prompt.ids != prompt.ids_without_thinking
+        self.writings: list[Writing] = []
+        self.probes: dict[Writing, Probe] = {}
+        self.features: dict[Trace, Features] = {}
+        self._reasoner = models.reasoner
+        self._same, self._order, self._given, self._observer = same, order, given, observer
+        self._used: Counter[tuple[TokenIds, Sampling]] = Counter()
+        self._unstarted: list[Writing] = []
+        self._lock = threading.Lock()
+        self._abandoned = False
+
+    @property
+    def spent(self) -> int:
+        """The tokens read so far. An overshoot depends on timing, so no decision may see it."""
+        return sum(writing.tokens for writing in self.writings)
+
+    def draft(
+        self, thinking: bool = True, sampling: Sampling | None = None, final: bool = False
+    ) -> Writing:
+        """A new response. Drafts that are open at the same time are written together.
+
+        `final` promises that it will be returned, so that a server can send it as it comes.
+        """
+        prompt_ids = self.prompt.ids if thinking else self.prompt.ids_without_thinking
+        given, self._given = self._given, None
+        prompt_ids = given.prompt_ids if given else prompt_ids
+        request = self._reasoner.rollout_request(prompt_ids, [0])
+        request = self._numbered(replace(request, sampling=sampling or request.sampling), 0)
+        thinks = prompt_ids != self.prompt.ids_without_thinking
+
+        def build(chunk: Chunk, pieces: Sequence[str] | None) -> Trace:
+            if pieces is None:
+                rollout = given or self._reasoner.rollout(prompt_ids, chunk)
+            else:
+                rollout = self._reasoner.unfinished(prompt_ids, chunk, pieces)
+            return Trace(rollout, rollout.generation.transcript.pieces, _ending(chunk), thinks)
+
+        whole = given.generation.as_chunk() if given else None
+        return self._open(Stream(self.models.source, request, whole), build, (), final, bool(given))
+
+    def branch(self, trace: Trace, action: Action, final: bool = False) -> Writing:
+        """Cut a trace, insert the action's tokens, and write a new ending."""
+        before, lead = trace.rollout, self._lead(trace, action)
+        request = self._reasoner.ending_request(before, action, [0])
+        # Starting again is another draft. A first ending has the number of the draft that it ends.
+        request = self._numbered(request, int(action.name != "restart"), before.prompt_ids)
+
+        def build(chunk: Chunk, pieces: Sequence[str] | None) -> Trace:
+            if pieces is None:
+                rollout = self._reasoner.ending(before, action, chunk)
+            else:
+                rollout = self._reasoner.unfinished_ending(before, action, chunk, pieces)
+            shown = [*lead, *rollout.generation.transcript.pieces[action.start :]]
+            return Trace(rollout, shown, _ending(chunk), trace.thinks, trace, action)
+
+        return self._open(Stream(self.models.source, request), build, lead, final)
+
+    def close_thinking(self, trace: Trace) -> Writing:
+        """End the think block where the trace ends, and let the model write its reply."""
+        return self.branch(trace, closing_action(self._reasoner, trace.rollout))
+
+    def insert_turn(self, trace: Trace) -> Writing:
+        """The paper's turn, where the trace ends."""
+        return self.branch(trace, turn_at_end(self._reasoner, trace.rollout))
+
+    def probe(self, trace: Trace) -> Probe:
+        """Close any thinking, open a box, and read the answer greedily."""
+        before, reasoner = trace.rollout, self._reasoner
+        transcript = before.generation.transcript
+        end = before.generation.num_text_tokens
+        if trace.ending == "cut_off":  # half a sentence would only confuse
+            end = transcript.last_break(CHECKPOINT_TOKENS)
+        room = reasoner.context - len(before.prompt_ids)
+        action = probe_action(reasoner.chat, transcript, min(end, before.num_readable), room)
+        if not action.fits(room):
+            return Probe(trace, ())
+
+        def build(chunk: Chunk, _: Sequence[str] | None) -> Trace:
+            rollout, logprobs, said = read_probe(reasoner, before, action, chunk)
+            answer = rollout.generation.transcript.pieces[action.start :]
+            shown = [*self._lead(trace, action), *answer]
+            forced = Trace(rollout, shown, "forced", trace.thinks, trace, action)
+            self.probes[writing] = Probe(forced, logprobs, said)
+            return forced
+
+        stream = Stream(self.models.source, probe_request(reasoner, before, action))
+        writing = self._open(stream, build, None)
+        writing.finish()
+        return self.probes[writing]
+
+    def answered(self, trace: Trace) -> Trace:
+        """The trace if it has an answer, or else a forced answer if the model gives one."""
+        if trace.answer is not None:
+            return trace
+        forced = self.probe(trace).trace
+        return trace if forced.answer is None else forced
+
+    def same(self, first: str | None, second: str | None) -> bool:
+        """Whether two answers are one. No answer equals nothing."""
+        return first is not None and second is not None and self._same(first, second)
+
+    def read(self, trace: Trace) -> Features:
+        """The encoder's features. It needs heads."""
+        if trace not in self.features:
+            [self.features[trace]] = self.models.reader.read([trace.rollout])
+        return self.features[trace]
+
+    def run(self, strategy: Strategy) -> Decision:
+        """Whatever the strategy leaves open is stopped."""
+        try:
+            decision = strategy(self)
+            if not (isinstance(decision, Decision) and isinstance(decision.trace, Trace)):
+                raise InputError(
+                    "A strategy must return an upturn.Decision of a trace, and this one "
+                    f"returned {repr(decision)[:80]}."
+                )
+            for writing in self.writings:
+                writing.stop()
+            return decision
+        finally:
+            for writing in self.writings:
+                writing.stream.cancel()
+
+    def abandon(self) -> None:
+        """From any thread. The strategy's next wait raises."""
+        with self._lock:
+            self._abandoned = True
+            for writing in self.writings:
+                writing.stream.fail(EngineError("The client left."))
+
+    def _numbered(self, request: Request, back: int, root: TokenIds | None = None) -> Request:
+        """Each prompt and sampling counts on its own, so that strategies share their samples."""
+        kind = root or request.prompt_ids, request.sampling
+        self._used[kind] += 1
+        is_greedy_draft = not root and request.sampling == GREEDY != self._reasoner.sampling
+        sample = 0 if is_greedy_draft else self._order(max(0, self._used[kind] - 1 - back))
+        return replace(request, samples=(sample,))
+
+    def _open(
+        self,
+        stream: Stream,
+        build: Callable[[Chunk, Sequence[str] | None], Trace],
+        lead: Sequence[str] | None,
+        final: bool = False,
+        is_given: bool = False,
+    ) -> Writing:
+        prompt_ids, watcher = stream.request.prompt_ids, None
+        if self._observer and lead is not None and not is_given:
+            watcher = self._observer(prompt_ids[: len(prompt_ids) - len(lead)], lead, final)
+        context = prompt_ids[-min(len(lead), _CONTEXT_TOKENS) :] if lead else ()
+        decoder = Decoder(self._reasoner.chat.decode, context)
+        in_segments = self.models.source.engine.info.in_segments
+        writing = Writing(
+            stream, build, decoder, self._start_others, in_segments, watcher, is_given
+        )
+        with self._lock:
+            if self._abandoned:
+                raise EngineError("The client left.")
+            self.writings.append(writing)
+        self._unstarted.append(writing)
+        return writing
+
+    def _start_others(self, awaited: Writing) -> None:
+        """The awaited one starts itself, since only it knows how far it is wanted."""
+        while self._unstarted:
+            if (writing := self._unstarted.pop(0)) is not awaited:
+                writing.stream.start()
+
+    def _lead(self, trace: Trace, action: Action) -> list[str]:
+        """What a reader gets for each token before the new ending."""
+        chat, kept = self._reasoner.chat, list(trace.shown[: action.cut])
+        if not action.new_turn:
+            return kept + chat.pieces(action.inserted_ids, trace.token_ids[: action.cut][-8:])
+        # The turn is left out, but think blocks must still pair up.
+        bridge = chat.thinking.closing_text * action.cut_in_think
+        if self._reasoner.states_an_answer(trace.rollout, action.cut):
+            bridge += REVISION_NOTE
+        bridge += chat.thinking.opening_text * action.ending_in_think
+        return [*kept, bridge, *itertools.repeat("", len(action.inserted_ids) - 1)]
+
+
+def _ending(chunk: Chunk) -> Ending:
+    endings: dict[str | None, Ending] = {"stop": "finished", "length": "cut_off", None: "stopped"}
+    return endings[chunk.finish_reason]

@@ -1,0 +1,125 @@
+"""A trace while it is written: read it at checkpoints, then let it finish or stop it."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from upturn.engines.protocol import Chunk
+from upturn.sampling.stream import Stream
+from upturn.sampling.trace import Trace
+from upturn.text.decoding import Decoder
+
+CHECKPOINT_TOKENS = 160
+
+# Hears each token's text, and returns whether the response is to end there.
+Watcher = Callable[[str], bool]
+# From a sample, or its beginning, to its trace. A beginning comes with its tokens' text.
+Build = Callable[[Chunk, Sequence[str] | None], Trace]
+
+
+class Writing:
+    """What a strategy sees depends on token positions alone, never on when tokens arrive."""
+
+    def __init__(
+        self,
+        stream: Stream,
+        build: Build,
+        decoder: Decoder,
+        before_waiting: Callable[["Writing"], None],
+        in_segments: bool = False,
+        watcher: Watcher | None = None,
+        is_given: bool = False,
+    ) -> None:
+        self.stream = stream
+        self.trace: Trace | None = None  # once it has ended
+        self.tokens = 0  # those that have been read
+        self.overshoot = 0  # written after the place at which it was stopped
+        self._build = build
+        self._decoder = decoder
+        self._before_waiting = before_waiting
+        self._in_segments = in_segments
+        self._watcher = watcher
+        self._is_given = is_given
+        self._pieces: list[str] = []
+
+    def checkpoints(
+        self, every: int = CHECKPOINT_TOKENS, cue: str | None = None
+    ) -> Iterator[Trace]:
+        """The trace so far, up to the last paragraph break in each stretch of `every` tokens.
+
+        With a `cue`, it is the trace up to each place where the model begins that word. They end
+        when the model has finished its thinking or, if it does not think, its response.
+        """
+        if every < 1:
+            raise ValueError("Checkpoints must lie at least one token apart.")
+        while not (self.trace or self._is_given) and self._read(every):
+            if cue:
+                place = self._start_of(cue)
+            else:
+                place = self.tokens if self.tokens % every == 0 else None
+            if place:
+                trace = self._beginning(place)
+                if trace.thinks and not trace.in_think:
+                    return
+                yield trace if cue else self._beginning(_last_break(trace, place, every))
+
+    def finish(self) -> Trace:
+        if self._watcher:
+            while not self.trace and self._read():
+                pass
+        if not self.trace:
+            self._before_waiting(self)
+            whole = self.stream.whole(as_read=self.tokens > 0)
+            self.tokens, self.trace = len(whole.token_ids), self._build(whole, None)
+        return self.trace
+
+    def stop(self) -> Trace:
+        """The engine frees its room. The store keeps what was read, and can go on from there."""
+        if self._is_given:
+            return self.finish()
+        if not self.trace:
+            self.overshoot = self.stream.stop(self.tokens)
+            self.trace = self._beginning(self.tokens)
+        return self.trace
+
+    def _read(self, segment: int | None = None) -> bool:
+        """Read one token. Returns whether more may follow."""
+        self._before_waiting(self)
+        pause_at = None
+        if segment and self._in_segments:
+            pause_at = (self.tokens // segment + 1) * segment
+        found = self.stream.token(self.tokens, pause_at)
+        if not found or found[1] or found[0] in self.stream.request.stop_ids:
+            return False
+        self.tokens += 1
+        self._pieces.append(self._decoder(found[0]))
+        if self._watcher and self._watcher(self._pieces[-1]):
+            self._end_as_if_finished()
+        return not self.trace and self.tokens < self.stream.request.max_tokens
+
+    def _end_as_if_finished(self) -> None:
+        self.stream.cancel()
+        read = self.stream.first(self.tokens)
+        ids = (*read.token_ids, self.stream.request.stop_ids[0])
+        logprobs = read.logprobs and (*read.logprobs, 0.0)
+        whole = replace(read, token_ids=ids, logprobs=logprobs, finish_reason="stop")
+        self.tokens, self.trace = len(ids), self._build(whole, None)
+
+    def _beginning(self, count: int) -> Trace:
+        return self._build(self.stream.first(count), self._pieces[:count])
+
+    def _start_of(self, cue: str) -> int | None:
+        """The token at which the cue begins, if the last token completes it."""
+        last = self._pieces[-len(cue) :]
+        text = "".join(last)
+        begins = text.find(cue, max(0, len(text) - len(last[-1]) - len(cue) + 1))
+        if begins < 0:
+            return None
+        ends = itertools.accumulate(map(len, last))
+        return self.tokens - sum(end > begins for end in ends)
+
+
+def _last_break(trace: Trace, own_tokens: int, within: int) -> int:
+    """Counted in the writing's own tokens, which are the trace's last."""
+    inherited = trace.tokens - own_tokens
+    return trace.rollout.generation.transcript.last_break(min(within, own_tokens)) - inherited

@@ -1,0 +1,56 @@
+"""What the store already knows of a sample, under any budget."""
+
+from upturn.engines.protocol import Chunk, EngineInfo, Request
+from upturn.storage.archive import Archive
+from upturn.storage.store import Store, any_budget_keys, generation_keys
+
+
+class Samples:
+    """A longer sample serves every shorter budget, and a shorter one is where a longer one begins.
+
+    A chunk with no finish reason is such a beginning.
+    """
+
+    def __init__(self, info: EngineInfo, store: Store, archive: Archive | None = None) -> None:
+        self._info = info
+        self._store = store
+        self._archive = archive
+
+    def known(self, request: Request) -> list[Chunk]:
+        found = []
+        any_budget = any_budget_keys(self._info, request)
+        for sample, key in generation_keys(self._info, request).items():
+            if whole := self._store.generation(key, sample):
+                self._note(any_budget[sample], key, whole)
+                found.append(whole)
+            elif longest := self._store.longest(any_budget[sample], sample):
+                self._note(any_budget[sample], *longest)
+                found.append(_within(longest[1], request.max_tokens))
+        return found
+
+    def keep(self, request: Request, written: Chunk, archived: bool = True) -> Chunk:
+        """Returns what the store now holds: the first to arrive, if two runs made this sample."""
+        any_budget = any_budget_keys(self._info, request)[written.sample]
+        if written.finish_reason:
+            key = generation_keys(self._info, request)[written.sample]
+            kept = self._store.add_generation(key, written)
+        else:
+            beginning = Chunk(written.sample, written.token_ids, written.logprobs, "length")
+            key, kept = any_budget, self._store.add_generation(any_budget, beginning, grows=True)
+        self._note(any_budget, key, kept, archived)
+        return kept
+
+    def _note(self, any_budget: str, key: str, whole: Chunk, archived: bool = True) -> None:
+        self._store.offer_longest(any_budget, key, whole)
+        if self._archive and archived:
+            self._archive.add(key, whole, any_budget)
+
+
+def _within(whole: Chunk, budget: int) -> Chunk:
+    size = len(whole.token_ids)
+    if size > budget:
+        logprobs = whole.logprobs and whole.logprobs[:budget]
+        return Chunk(whole.sample, whole.token_ids[:budget], logprobs, "length")
+    if size < budget and whole.finish_reason == "length":
+        return Chunk(whole.sample, whole.token_ids, whole.logprobs)
+    return whole

@@ -1,0 +1,1 @@
+"""One short file for each rule of what to generate and what to return."""

@@ -1,0 +1,20 @@
+"""Budget forcing (s1: Muennighoff and others, 2025): at the budget, ask for the answer."""
+
+from dataclasses import dataclass
+
+from upturn.method.actions import PROBE_TOKENS
+from upturn.sampling.episode import Episode
+from upturn.sampling.trace import Decision
+
+
+@dataclass(frozen=True)
+class Force:
+    def __call__(self, episode: Episode) -> Decision:
+        trace = episode.draft().finish()
+        if trace.ending == "finished":
+            return Decision(trace, "finished")
+        probe = episode.probe(trace)
+        return Decision(probe.trace if probe.answer else trace, "budget", probe.confidence)
+
+    def allowance(self, budget: int) -> int:
+        return budget + PROBE_TOKENS

@@ -1,0 +1,1 @@
+"""A model's text: its chat template, its thinking markers, and decoding."""
