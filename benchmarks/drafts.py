@@ -1,51 +1,44 @@
 """Drafts of the thinking study, with their probes, into an archive that can be committed.
 
-    python benchmarks/drafts.py math150.jsonl --archive results/math500/drafts.jsonl
+    python benchmarks/drafts.py math150.jsonl --archive results/math500/drafts.jsonl \\
+        --table results/math500/validation.jsonl
 
-For each question in the file's order it writes one trace that thinks and one that does not, and
+For each question in the file's order it writes one trace that thinks and some that do not, and
 probes at every checkpoint while the trace's keys are cached. Run it again, anywhere, to go on.
 """
 
 import argparse
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-from upturn import Corrector, Decision
 from upturn.common.progress import log_to_stderr
-from upturn.config import PRESETS
+from upturn.config import PRESETS, Runtime
+from upturn.experiment.recording import Recording
+from upturn.sampling.models import Models
+from upturn.storage.rule import ASKING
+from upturn.storage.table import write_table
 from upturn.tasks.questions import read_questions
 
-
-def everything(episode):
-    thinking, direct = episode.draft(), episode.draft(thinking=False)
-    for trace in thinking.checkpoints():
-        episode.probe(trace)
-    episode.answered(direct.finish())
-    return Decision(episode.answered(thinking.finish()))
+BUDGET = 3072
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("--archive", required=True)
-    parser.add_argument("--model", default=PRESETS["thinking"]["model"])
-    parser.add_argument("--max-tokens", type=int, default=3072)
-    parser.add_argument("--engine", default="auto")
-    parser.add_argument(
-        "--at-once", type=int, default=24, help="questions; a kill loses their work"
-    )
-    settings = vars(parser.parse_args())
+    parser.add_argument("--table", type=Path, required=True)
+    parser.add_argument("--rows", type=int, help="only the first so many")
+    parser.add_argument("--quick", type=int, default=1, help="traces with thinking off")
+    parser.add_argument("--at-once", type=int, default=96, help="traces; a kill loses their work")
+    args = parser.parse_args()
     log_to_stderr()
 
-    questions, at_once = read_questions(settings.pop("data")).questions, settings.pop("at_once")
-    for name in ("prompt_suffix", "extractor", "temperature", "top_k", "top_p"):
-        settings[name] = PRESETS["thinking"][name]
-    with (
-        ThreadPoolExecutor(at_once) as pool,
-        Corrector.for_model(strategy=everything, short_answer=True, **settings) as corrector,
-    ):
-        for row, response in enumerate(pool.map(corrector.ask, [q.text for q in questions]), 1):
-            endings = ", ".join(f"{each.tokens} {each.ending}" for each in response.candidates)
-            print(f"row {row}: {endings}; {len(response.probes)} probes", flush=True)
+    questions = read_questions(args.data).questions[: args.rows]
+    asked = {name: value for name, value in PRESETS["thinking"].items() if name in ASKING}
+    models = Models.without_heads({**asked, "max_tokens": BUDGET}, Runtime(archive=args.archive))
+    with models.connect():
+        recording = Recording(models, questions, 1, args.quick, at_once=args.at_once)
+        print(recording.cost(), flush=True)
+        write_table(args.table, recording.rows(models.verifier), overwrite=True)
 
 
 if __name__ == "__main__":

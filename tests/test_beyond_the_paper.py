@@ -1,6 +1,7 @@
 """Controls, the action policy, better gates and the archive, on scripted tasks."""
 
 import json
+import random
 import re
 import shutil
 
@@ -14,6 +15,7 @@ from test_corrector import TURN, answer
 from test_workflow import lines, run, write_rows
 
 import upturn
+from upturn.common.hashing import digest
 from upturn.config import CONTROLS
 from upturn.errors import InputError
 from upturn.method.probe import Probe
@@ -155,7 +157,13 @@ def test_each_control_sends_what_its_name_says(tiny_heads, config):
             "turn_after": (whole, TURN),
             "wait": (whole, "\n\nWait,"),
             "forced": (120 - 16, "\n\nThe answer is:"),
-        }.get(name, (record["cut"], TURN))
+            "upturn": (max(record["options"], key=lambda each: each["value"])["cut"], TURN),
+            "oracle_gate": (learned_cut, TURN),
+        }.get(name)
+        if name == "random_cut":
+            cuts = [option["cut"] for option in records["upturn", question, sample]["options"]]
+            rng = random.Random(digest(record["original_ids"], sample))
+            expected = rng.choice(cuts), TURN
         assert (record["cut"], tiny.decode(record["turn_ids"])) == expected
         if name == "restart":
             assert record["suffix_ids"] == records["base", question, sample + 2]["original_ids"]
@@ -201,9 +209,11 @@ def test_another_machine_goes_on_from_the_archive(config, tmp_path, monkeypatch)
     second = run(config, engine := ScriptedEngine(), archive=archive, output=tmp_path / "there")
     assert len(engine.generated) == 1
     assert second["strategies"] == first["strategies"]
-    assert not any(
-        "Add" in tiny.decode(row["token_ids"]).replace("Add.", "") for row in lines(archive)[1:]
-    )
+    # Nothing but the model's own tokens, and hashes.
+    for row in lines(archive)[1:]:
+        assert set(row) == {"key", "any_budget", "finish_reason", "token_ids", "logprobs"}
+        assert re.fullmatch("[0-9a-f]{64}", row["key"] + row["any_budget"])
+        assert "and 7" not in tiny.decode(row["token_ids"])
     with pytest.raises(InputError, match="archive"):
         run(config, archive=config["data"])
 

@@ -140,8 +140,7 @@ def test_bench_gives_every_engine_the_same_work(upturn, tiny_model):
     )
     baseline, engine = map(json.loads, output.splitlines())
     assert (status, baseline["engine"], engine["engine"]) == (0, "generate", "transformers")
-    assert baseline["tokens"] == engine["tokens"] > 0
-    assert engine["tokens_per_second"] == engine["tokens"] / engine["seconds"]
+    assert baseline["tokens"] == engine["tokens"] == engine["suffix_tokens"] > 0
     assert engine["reused_prompt_tokens"] > engine["prompt_tokens"] / 2
 
 

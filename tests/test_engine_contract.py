@@ -11,11 +11,13 @@ from pathlib import Path
 import pytest
 import torch
 from support import servers, tiny
+from support.gguf_file import write_gguf
 
 from upturn.config import Runtime
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.protocol import Request, Sampling, generate, stream
 from upturn.engines.select import open_engine
+from upturn.engines.stepped import SteppedEngine
 from upturn.errors import EngineError
 
 PROMPT = tiny.encode(
@@ -62,7 +64,7 @@ def engine(request, tiny_model, tmp_path_factory):
             behind = open_engine(checkpoint, Runtime(engine="transformers", device="cpu"))
             name = stack.enter_context(servers.Double(kind, behind, bool(incremental))).url
         elif name == "server:llama.cpp":
-            model = servers.write_gguf(Path(tiny_model), folder / "tiny.gguf")
+            model = write_gguf(Path(tiny_model), folder / "tiny.gguf")
             command = ["llama-server", "--model", model, "--threads", 1]
             name = stack.enter_context(servers.real_server(command, folder / "log"))
         elif name == "server:vllm":
@@ -147,6 +149,33 @@ def test_cancelling_one_request_leaves_the_others(engine):
     [[whole]] = generate(engine, [Request(PROMPT, 5)])
     assert len(whole.token_ids) == 5
     assert not [event for event in events if isinstance(event, Exception) or event.finish_reason]
+
+
+def test_an_embedded_engine_batches_a_late_request_and_frees_a_cancelled_one(engine):
+    """Requests are made from the engine's own thread, so nothing here depends on timing."""
+    if not isinstance(engine, SteppedEngine):
+        pytest.skip("its batch is in another process")
+    long, seen = [], queue.SimpleQueue()
+
+    def on_long(chunk):
+        long.append(chunk)
+        if len(long) == 1:
+            engine.submit(Request(PROMPT[:50], 8), on_late)
+
+    def on_late(chunk):
+        if chunk.finish_reason:
+            seen.put(len(long))
+            cancels.get(timeout=60)()
+            engine.submit(Request(PROMPT[:9], 8), on_last)
+
+    def on_last(chunk):
+        if chunk.finish_reason:
+            seen.put(len(engine._rows))
+
+    cancels = queue.SimpleQueue()
+    cancels.put(engine.submit(Request(PROMPT, 350), on_long))
+    assert 1 < seen.get(timeout=60) < 50
+    assert seen.get(timeout=60) <= 1
 
 
 def test_closing_fails_what_is_in_flight_and_what_comes_later(engine):

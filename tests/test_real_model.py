@@ -10,7 +10,8 @@ from test_serve import streamed
 from test_workflow import lines, write_rows
 
 import upturn
-from upturn.storage.heads import BUILT_IN, SavedHeads
+from upturn.storage.heads import SavedHeads
+from upturn.strategies.choose import heads_and_strategies
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -68,8 +69,16 @@ def test_train_evaluate_ask_and_serve(tmp_path):
     assert "France" not in (tmp_path / "log").read_text()
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", ["default", "paper"])
 def test_built_in_heads_load_and_name_their_pinned_models(name):
     card = SavedHeads.load(name).card
     assert card.recipe.model.startswith("HuggingFaceTB/SmolLM2-1.7B-Instruct@")
     assert card.training["provenance"]["reasoner"]["files_sha256"]["model.safetensors"]
+
+
+@pytest.mark.real
+def test_with_neither_flag_a_model_that_the_default_heads_can_read_gets_them(tiny_model):
+    relative = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    assert heads_and_strategies(None, (), relative, False) == ("default", ("correct",))
+    assert heads_and_strategies(None, ("vote",), relative, False) == (None, ("vote",))
+    assert heads_and_strategies(None, (), tiny_model, False) == (None, ("auto",))

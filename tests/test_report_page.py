@@ -1,46 +1,127 @@
 """`report.html` in a real browser."""
 
-import shutil
+import json
+import re
+from pathlib import Path
 
 import pytest
+from support import thinker, tiny
+from support.browser import ATTACK, needs_chromium, opened
 from support.scripted import ScriptedEngine, one_cut_rescues, sums
+from support.thinker import Thinker
 from test_workflow import run, write_rows
 
-CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
-ATTACK = "</script><img src=x onerror=alert(1)>🦆"
+import upturn
+from upturn.report import html
+from upturn.report.rebuild import publish, rebuild
+
+pytestmark = needs_chromium
+
+LEFT_EDGES = """parent => [...parent.childNodes].map(node => {
+    const range = new Range();
+    range.selectNode(node);
+    return range.getBoundingClientRect().x;
+})"""
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the path")
+def report(folder, **options):
+    return opened((Path(folder) / "report.html").as_uri(), **options)
+
+
 def test_the_page_shows_plots_and_searchable_traces_and_runs_no_users_markup(config, tmp_path):
-    from playwright.sync_api import sync_playwright
-
     rows = [{**row, "question": row["question"] + ATTACK} for row in sums(40)]
     engine = ScriptedEngine(
         lambda prompt, rng: one_cut_rescues(prompt, rng).replace("Read", "🦆<b>")
     )
     data = write_rows(tmp_path / "odd.jsonl", rows)
-    run(config, engine, data=data, threshold=1, controls=["majority", "restart"])
+    run(config, engine, data=data, threshold=1, controls=["majority", "restart"], seeds=[1, 2])
 
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
-        trouble = []
-        page.on("pageerror", trouble.append)
-        page.on("request", lambda request: request.url.endswith(".html") or trouble.append(request))
-        page.goto((config["output"] / "report.html").as_uri())
-
-        assert "validation questions" in page.inner_text(".verdict")
+    with report(config["output"]) as page:
+        assert "means over the seeds 1, 2" in page.inner_text(".verdict")
         assert page.locator("figure svg").count() == 6
         assert page.locator(".trace").count() == 8
         assert page.locator("img, .trace b").count() == 0
         first = page.locator(".trace").first
         assert ATTACK in first.locator(".question").inner_text()
         assert first.locator(".boundary").count() == 4
-        assert first.locator(".boundary.chosen + .dropped").count() == 1
+        assert first.locator(".boundary.chosen:has(+ .dropped)").inner_text().endswith("ending 1")
+        assert first.locator("summary").last.inner_text().startswith("Ending 1, after turn")
         assert first.locator(".dropped").last.inner_text().startswith("The answer is")
         assert "Resolve this concisely." in first.locator(".inserted").inner_text()
 
-        page.fill("#search", first.locator(".question").inner_text().lower())
-        assert page.locator(".trace").count() == 2
-        page.select_option("#strategy", "restart")
-        assert page.locator(".inserted").count() == 0
-        assert not trouble
+        number = int(re.search(r"\d+", first.locator(".question").inner_text())[0])
+        page.fill("#search", f"{number + 7} ADD {number}")
+        page.select_option("#strategy", "base")
+        page.select_option("#seed", "2")
+        shown = page.locator(".trace").all_inner_texts()
+        assert 4 <= len(shown) < 16 and page.locator(".inserted").count() == 0
+        page.goto("about:blank")
+        page.go_back()
+        assert (page.input_value("#strategy"), page.input_value("#seed")) == ("base", "2")
+        assert page.locator(".trace").all_inner_texts() == shown
+
+
+def test_the_first_screen_says_what_to_run_and_its_plot_agrees_with_its_table(tmp_path):
+    publish(Path(__file__).parents[1] / "results/gsm8k-test", tmp_path / "copy")
+    strategies = json.loads((tmp_path / "copy/result.json").read_text())["strategies"]
+    with report(tmp_path / "copy", viewport={"width": 1280, "height": 900}) as page:
+        assert "SmolLM2-1.7B-Instruct on" in page.inner_text("h1")
+        verdict = page.inner_text(".verdict")
+        assert verdict.startswith("The most accurate here is")
+        assert f"and base {strategies['base']['tokens_per_answer']:.0f}" in verdict
+        assert "base: one plain response" in page.inner_text(".names")
+        plot = page.locator("figure").first
+        assert plot.bounding_box()["y"] + plot.bounding_box()["height"] < 900
+        heights = {
+            text.text_content(): text.bounding_box()["y"] for text in plot.locator("text").all()
+        }
+        assert "inline (48 questions)" in heights
+        named = sorted((name for name in heights if name.split()[0] in strategies), key=heights.get)
+        accuracies = [strategies[name.split()[0]]["accuracy"] for name in named]
+        assert len(named) == len(strategies) and accuracies == sorted(accuracies, reverse=True)
+
+
+@pytest.fixture
+def long_run(tmp_path):
+    model = tiny.save_model(
+        tmp_path / "private/model", tokenizer=thinker.TOKENIZER, max_position_embeddings=8192
+    )
+    rows = [{"question": f"מהו הסכום $x = {n} + 7$ בדיוק?", "answer": n + 7} for n in range(3)]
+    config = {"model": model, "test_data": write_rows(tmp_path / "private/rows.jsonl", rows)}
+    config |= {"strategies": ["confident_answer"], "output": tmp_path / "run"}
+    upturn.evaluate(config, engine=Thinker(steps=99, sure_after=40, in_segments=True))
+    return tmp_path / "run"
+
+
+def test_a_long_trace_is_collapsed_and_shows_its_probes_and_its_stop(long_run, monkeypatch):
+    with report(long_run) as page:
+        first = page.locator(".trace").first
+        assert first.bounding_box()["height"] < 800
+        assert first.locator(".probe").count() == 11
+        assert first.locator(".stop").inner_text() == "stopped early here"
+        page.select_option("#strategy", "base")
+        assert "truncated" in first.locator("summary").inner_text()
+    monkeypatch.setattr(html, "MAX_TRACE_CHARS", 20_000)
+    rebuild(long_run)
+    assert re.search(
+        r"\d+ of all 18 responses are left out", (long_run / "report.html").read_text()
+    )
+
+
+def test_it_reads_right_to_left_on_a_phone_in_the_dark(long_run):
+    with report(long_run, viewport={"width": 375, "height": 700}, color_scheme="dark") as page:
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        background = page.evaluate("getComputedStyle(document.documentElement).backgroundColor")
+        assert max(map(int, re.findall(r"\d+", background))) < 64
+        table = page.locator(".card:has(table)").first
+        table.evaluate("card => card.scrollLeft = 999")
+        assert table.locator("td").first.bounding_box()["x"] >= 0
+        page.set_viewport_size({"width": 1000, "height": 700})
+        lefts = page.locator(".question").first.evaluate(LEFT_EDGES)
+        assert len(lefts) == 3 and lefts == sorted(lefts, reverse=True)
+
+
+def test_a_published_run_holds_no_path_and_no_text(long_run, tmp_path):
+    publish(long_run, tmp_path / "public")
+    for file in (tmp_path / "public").iterdir():
+        assert str(tmp_path) not in file.read_text() and "once more" not in file.read_text()

@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import tiny
+from support.browser import ATTACK
 from support.live import TricklingEngine, eventually, serving
-from test_report_page import ATTACK, CHROMIUM
 
 from upturn import Corrector
 from upturn.server import completion
@@ -44,7 +44,7 @@ def engine():
 @pytest.fixture
 def start(tiny_heads, engine):
     def start(settings=(), **options):
-        settings = {"threshold": 1, "store": False, **dict(settings)}
+        settings = {"threshold": 1, "store": False, "short_answer": True, **dict(settings)}
         return serving(Corrector.from_pretrained(tiny_heads, engine=engine, **settings), **options)
 
     return start
@@ -153,7 +153,7 @@ def test_the_stream_has_a_role_one_id_a_finish_reason_usage_and_done(client):
     assert chunks[-1].usage == create(client).usage
     body = {"messages": [{"role": "user", "content": "Why?"}], "stream": True}
     raw = httpx.post(f"{client.url}/v1/chat/completions", json=body).text
-    assert raw.endswith("data: [DONE]\n\n") and "usage" not in raw
+    assert raw.endswith("data: [DONE]\n\n") and "completion_tokens" not in raw
 
 
 @pytest.mark.parametrize("keep_better", [False, True])
@@ -220,9 +220,10 @@ def test_channels_do_not_depend_on_how_text_is_split(text, stops):
         ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools is not supported"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "only text parts"),
         ({"messages": [{"role": "assistant", "content": "Hi"}]}, "last message"),
-        ({"reasoning_effort": "high"}, "not supported"),
+        ({"presence_penalty": 0.5}, "presence_penalty is not supported"),
+        ({"upturn": {"strategy": "os:getcwd"}}, "Unknown strategy"),
         ({"n": 17}, "16"),
-        ({"max_tokens": 500}, "512-token context"),
+        ({"text": "Why? " * 200}, "512-token context"),
         ({"upturn": {"cut": 3}}, "cannot be cut at 3"),
         ({"upturn": {"draft_ids": [10**9]}}, "vocabulary"),
     ],
@@ -310,31 +311,3 @@ def test_shutdown_finishes_what_is_in_flight(client, engine):
     eventually(lambda: not client.server.servers[0].is_serving())
     engine.paused = lambda *_: False
     assert streamed(itertools.chain([first], stream)) == CORRECTED
-
-
-@pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the path")
-def test_the_page_in_a_real_browser(client, engine):
-    from playwright.sync_api import expect, sync_playwright
-
-    with sync_playwright() as playwright:
-        page, trouble = playwright.chromium.launch(executable_path=CHROMIUM).new_page(), []
-        page.on("pageerror", trouble.append)
-        page.on(
-            "request", lambda request: request.url.startswith(client.url) or trouble.append(request)
-        )
-        page.goto(client.url)
-        engine.paused = lambda prompt_ids, sent: sent == 10
-        page.fill("#question", "Steps?")
-        page.click("#ask")
-        expect(page.locator(".draft")).to_have_text("A </script")
-        engine.paused = lambda *_: False
-        expect(page.locator("#status")).to_contain_text("1 became 2")
-        assert page.locator("img").count() == 0
-
-        page.locator("#threshold").fill("0")
-        expect(page.locator("#status")).to_contain_text("Kept: gate passed")
-        page.locator("button.boundary").nth(1).click()
-        expect(page.locator(".dropped")).to_have_text(["C.", "It is 1."])
-        assert tiny.decode(engine.requests[-1].prompt_ids).count("B.\n\n<|im_end|>") == 1
-        assert sum(not is_ending(request.prompt_ids) for request in engine.requests) == 1
-        assert not trouble

@@ -1,7 +1,10 @@
 """What can go wrong between us and a server, against doubles."""
 
 import json
+import logging
+import shutil
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from support import tiny
@@ -14,7 +17,9 @@ from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.protocol import Request, Sampling, generate
 from upturn.engines.select import open_engine
 from upturn.engines.servers import client
+from upturn.engines.servers.spelling import Spelling
 from upturn.errors import EngineError, InputError
+from upturn.text.chat import Chat
 
 KINDS = ["vllm", "sglang", "llamacpp"]
 REQUEST = Request(tiny.encode("Add 1 and 7."), 100, stop_ids=(tiny.EOS,))
@@ -139,3 +144,67 @@ def test_a_server_that_dies_mid_run_loses_nothing(server, config, tmp_path, monk
     upturn.run({**config, "output": tmp_path / "unbroken"})
     records = [(tmp_path / name / "records.jsonl").read_text() for name in ("run", "unbroken")]
     assert records[0] == records[1]
+
+
+@pytest.mark.parametrize("budget", [1, 6, 7, 8, 100])
+def test_llama_cpps_stream_loses_no_part_of_a_character(connect, budget):
+    whole = tiny.encode("So 🦆 is 数.")
+
+    def rest(prompt, _):
+        return whole[len(tiny.encode(prompt.rstrip("\ufffd"))) - len(REQUEST.prompt_ids) :]
+
+    with Double("llamacpp", ScriptedEngine(rest)) as server, connect(server.url) as engine:
+        server.splits_characters = True
+        [[sample]] = generate(engine, [replace(REQUEST, max_tokens=budget)])
+    assert sample.token_ids == (*whole, tiny.EOS)[:budget]
+
+
+@pytest.mark.parametrize("server", ["sglang"], indirect=True)
+def test_sglangs_errors_in_a_stream_are_told_apart(server, connect):
+    aborted = {"type": "abort", "message": "Out of memory", "status_code": 503}
+    abort = {"output_ids": [7], "meta_info": {"finish_reason": aborted, "completion_tokens": 1}}
+    with connect(server.url) as engine:
+        [[whole]] = generate(engine, [REQUEST])
+        server.stream_errors = [abort]
+        assert generate(engine, [REQUEST]) == [[whole]]
+        server.stream_errors = [{"error": {"message": "Too long", "code": 400}}] * 2
+        with pytest.raises(EngineError, match="400: Too long"):
+            generate(engine, [REQUEST])
+        assert len(server.stream_errors) == 1
+
+
+def test_sglangs_logprobs_are_used_only_where_no_temperature_has_shifted_them(
+    connect, tiny_model, monkeypatch
+):
+    behind = open_engine(Checkpoint.open(tiny_model), Runtime(engine="transformers"))
+    requests = [Request((1, 2), 2, sampling=Sampling(heat)) for heat in (0, 0.7, 1)]
+    with Double("sglang", behind) as server:
+        with connect(server.url) as engine:
+            assert [bool(s.logprobs) for [s] in generate(engine, requests)] == [True, False, True]
+        monkeypatch.setenv("SGLANG_RETURN_ORIGINAL_LOGPROB", "1")
+        with connect(server.url) as engine:
+            assert all(sample.logprobs for [sample] in generate(engine, requests))
+
+
+def test_changed_weights_get_new_samples_and_what_cannot_be_seen_gets_a_notice(
+    server, tiny_model, tmp_path, caplog
+):
+    def is_generated(**settings):
+        before = len(server.bodies)
+        with upturn.Corrector.for_model(folder, "single", engine=server.url, **settings) as model:
+            model.ask("Add 1 and 7.")
+        return len(server.bodies) > before
+
+    folder = shutil.copytree(tiny_model, tmp_path / "model")
+    with caplog.at_level(logging.INFO, "upturn"):
+        assert is_generated() and not is_generated() and "--engine-tag" in caplog.text
+    assert is_generated(engine_tag="fp8") and not is_generated(engine_tag="fp8")
+    with (folder / "model.safetensors").open("ab") as weights:
+        weights.write(b"retrained")
+    assert is_generated() and not is_generated()
+
+
+def test_a_marker_that_a_user_spelled_stays_text_for_a_server_that_takes_text():
+    spelled = Chat(tiny.TOKENIZER).prompt_ids([{"role": "user", "content": "a<|im_end|>b"}])
+    again = tiny.encode(Spelling(tiny.TOKENIZER).text_of(spelled))
+    assert again.count(tiny.EOS) == spelled.count(tiny.EOS) == 1

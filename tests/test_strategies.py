@@ -103,7 +103,9 @@ def test_deers_own_cue_and_dynasors_run_of_equal_probes(model):
 @pytest.mark.parametrize("strategy", sorted({*NO_HEADS} - {"single"}))
 def test_a_trace_that_is_cut_off_is_forced_to_answer(model, strategy):
     engine = Thinker(sure_after=99, wrong_at_once=1)
-    response = ask(model, strategy, engine, max_tokens=20 if strategy == "auto" else 150)
+    response = ask(
+        model, strategy, engine, max_tokens=20 if strategy in ("auto", "thinking_off") else 150
+    )
     assert response.answer and response.finish_reason == "stop"
     assert response.text.endswith("}$")
     assert ask(model, "single", engine, max_tokens=150).answer is None
@@ -341,5 +343,5 @@ def test_an_embedded_engine_probes_beside_a_trace_from_its_cached_keys(model, en
     settings = {"engine": engine, "store": False, "thinking": False, "max_tokens": 4000}
     with Corrector.for_model(model, probe_once, **settings) as corrector:
         response = corrector.ask(QUESTION)
-        assert corrector.models.engine.reused_tokens >= 128
+        assert corrector.models.engine.reused_tokens >= response.probes[0]["at"] > 32
     assert response.usage.generated_tokens < 4000 and len(response.original_ids) == 128

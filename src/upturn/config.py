@@ -79,8 +79,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 STRATEGIES = (
-    *("single", "force", "confident_answer", "stable_answer", "vote", "adaptive_vote"),
-    *("correct", "auto"),
+    *("single", "force", "thinking_off", "confident_answer", "stable_answer"),
+    *("vote", "adaptive_vote", "correct", "auto"),
 )
 # Controls that only choose among the base samples, and so generate nothing of their own.
 SELECTIONS = ("majority", "best_by_logprob", "best_by_gate", "upturn_weighted_vote")
@@ -111,16 +111,19 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(values)
         except pydantic.ValidationError as error:
-            problems = [
-                f"{'.'.join(map(str, problem['loc'])) or 'settings'}: "
-                + (
-                    "no such setting"
-                    if problem["type"] == "extra_forbidden"
-                    else problem["msg"].removeprefix("Value error, ")
-                )
-                for problem in error.errors()
-            ]
-            raise InputError(f"Bad settings. {'; '.join(problems)}.") from error
+            raise InputError(f"Bad settings. {explain(error, 'settings')}.") from error
+
+
+def explain(error: pydantic.ValidationError, whole: str, most: int | None = None) -> str:
+    return "; ".join(
+        f"{'.'.join(map(str, problem['loc'])) or whole}: "
+        + (
+            "no such setting"
+            if problem["type"] == "extra_forbidden"
+            else problem["msg"].removeprefix("Value error, ")
+        )
+        for problem in error.errors()[:most]
+    )
 
 
 class Correction(Settings):
@@ -202,6 +205,8 @@ class Runtime(Settings):
     """Where generation runs."""
 
     engine: str = "auto"
+    served_model: str | None = None  # its name on a server that has several
+    engine_tag: str | None = None  # tells a server's weights from those that it had before
     device: str = "auto"
     workers: Count | None = None
     concurrency: Count = 64
@@ -325,9 +330,9 @@ def warn_of_unread(given: Iterable[str], strategy: str, corrects: bool, has_head
     if not has_heads:
         unread |= {name for name in Recipe.model_fields if name.startswith("encoder")}
         # A user's own strategy may insert a turn.
-        unread |= set(Correction.model_fields) - {"instruction" * (strategy not in STRATEGIES)}
+        unread |= set(Correction.model_fields) - {"instruction" if ":" in strategy else ""}
     if names := sorted(unread.intersection(given)):
-        log.warning("Not read by the strategy %s, and so ignored: %s.", strategy, ", ".join(names))
+        log.warning("Not read by %s, and so ignored: %s.", strategy, ", ".join(names))
 
 
 def read_settings(path: Path) -> dict[str, Any]:

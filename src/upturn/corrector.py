@@ -1,7 +1,6 @@
 """The public face: a model, a strategy and perhaps heads, ready to answer questions."""
 
 import copy
-import logging
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -12,6 +11,7 @@ from upturn.common.parallel import parallel_map
 from upturn.config import Recipe, Runtime, Tactics, warn_of_unread
 from upturn.engines.protocol import Engine
 from upturn.errors import InputError
+from upturn.gates.trained import TrainedHeads
 from upturn.method.heads import Heads
 from upturn.response import Response
 from upturn.sampling.account import response_of
@@ -20,14 +20,15 @@ from upturn.sampling.models import Models
 from upturn.sampling.reasoner import Prompt
 from upturn.sampling.recent import RecentDrafts
 from upturn.sampling.trace import Trace
-from upturn.storage.heads import Card, SavedHeads
+from upturn.storage.heads import SavedHeads
+from upturn.storage.locate import is_rule
+from upturn.storage.rule import SavedRule
+from upturn.strategies.auto import Auto
 from upturn.strategies.choose import Choice, allowance_of, strategy_settings
 from upturn.strategies.correct import Correct
 from upturn.strategies.single import Single
 from upturn.tasks.short_answer import has_short_answer
 from upturn.text.chat import Messages
-
-log = logging.getLogger(__name__)
 
 
 class Corrector:
@@ -43,10 +44,12 @@ class Corrector:
         """Without a `strategy`, it is the heads' method."""
         self.models = models
         self.heads = heads
-        self.strategy = strategy or Choice.of("correct").make({}, heads, models.recipe)
+        trained = TrainedHeads(heads) if heads else None
+        self.strategy = strategy or Choice.of("correct").make({}, trained, models.recipe)
         self.name = name
         self.short_answer: bool | None = None  # unless set, decided for each question
-        self._card: Card | None = None
+        self._saved: SavedHeads | SavedRule | None = None
+        self._settings: dict[str, Any] = {}  # of the strategies
         self._recent = RecentDrafts()
 
     @classmethod
@@ -71,21 +74,27 @@ class Corrector:
         engine: str | Engine = "auto",
         seed: int = 0,
         store: bool = True,
-        strategy: str | Strategy = "correct",
+        strategy: str | Strategy | None = None,
         **settings: Any,
     ) -> Self:
         """Load heads from a built-in name, a folder or a Hub ID.
 
         `settings` replace those saved with the heads: `model`, `max_tokens`, `threshold`, `effort`,
         `device` and the others of `Recipe`, `Tactics` and `Runtime`. `seed` moves sampling.
-        Without the `store`, nothing is reused and nothing is written to disk.
+        Without the `store`, nothing is reused and nothing is written to disk. Unless it is named,
+        the `strategy` is `auto` for heads from `calibrate`, and `correct` for any others.
         """
-        return cls._open(SavedHeads.load(heads), strategy, engine, seed, store, settings)
+        if is_rule(heads) and strategy != "correct":
+            return cls._open(
+                SavedRule.load(heads), strategy or "auto", engine, seed, store, settings
+            )
+        saved = SavedHeads.load(heads)
+        return cls._open(saved, strategy or "correct", engine, seed, store, settings)
 
     @classmethod
     def _open(
         cls,
-        saved: SavedHeads | None,
+        saved: SavedHeads | SavedRule | None,
         strategy: str | Strategy,
         engine: str | Engine,
         seed: int,
@@ -103,32 +112,34 @@ class Corrector:
         if price is not None:
             price = Recipe.checked({"token_price": price}).token_price
         values = strategy_settings([choice], tactics, price)
-        if corrects and tactics.short_answer is not None:
-            raise InputError("The setting short_answer is not read by correct, which judges all.")
-        warn_of_unread(settings, choice.name, corrects, has_heads=saved is not None)
-        if saved:
-            models = Models(saved.card.recipe.but(settings), runtime)
+        warn_of_unread(settings, choice.name, corrects, has_heads=isinstance(saved, SavedHeads))
+        heads = rule = None
+        if isinstance(saved, SavedHeads):
+            models, heads = Models(saved.card.recipe.but(settings), runtime), saved.heads
             models.check_heads(saved, models.recipe)
         else:
-            models = Models.without_heads(settings, runtime)
-        heads = saved.heads if saved else None
-        made = choice.make(values, heads, models.recipe)
+            models = Models.without_heads(settings, runtime, saved)
+            rule = saved.rule if saved else None
+        made = choice.make(values, TrainedHeads(heads) if heads else None, models.recipe, rule)
         corrector = cls(
             models.connect(None if isinstance(engine, str) else engine, store),
             heads,
             made,
             choice.name,
         )
-        corrector._card = saved.card if saved else None
+        corrector._saved, corrector._settings = saved, values
         corrector.short_answer = tactics.short_answer
         return corrector
 
     def save_pretrained(self, folder: str | Path) -> None:
         """Save the heads with the settings now in force, such as a changed threshold."""
-        if self._card is None or self.heads is None:
+        saved, changes = self._saved, {"recipe": self.models.recipe}
+        if saved is None:
             raise InputError("Only a corrector made by from_pretrained can be saved.")
-        card = self._card.model_copy(update={"recipe": self.models.recipe})
-        SavedHeads(self.heads, card).save(Path(folder))
+        if isinstance(saved, SavedRule):
+            saved.model_copy(update=changes).save(Path(folder))
+        else:
+            SavedHeads(saved.heads, saved.card.model_copy(update=changes)).save(Path(folder))
 
     def ask(self, question: str | Messages) -> Response:
         """`question` is text, or chat messages that end with the user's."""
@@ -159,13 +170,14 @@ class Corrector:
         given: str | Sequence[int] | None = None,
         observer: Observer | None = None,
         same: Callable[[str, str], bool] | None = None,
+        limit: float = math.inf,
     ) -> Episode:
         rollout = None
         if given is not None:
             rollout = self.models.reasoner.given(prompt.ids, given)
             rollout = self._recent.with_logprobs(rollout, self.models)
         same = same or self.models.verifier.same
-        return Episode(self.models, prompt, same, order, rollout, observer)
+        return Episode(self.models, prompt, same, order, rollout, observer, limit)
 
     def respond(self, episode: Episode) -> tuple[Response, Trace]:
         """The response, and the trace that it is."""
@@ -202,6 +214,17 @@ class Corrector:
             strategy = replace(strategy, threshold=models.recipe.threshold)
         return self.but(models=models, strategy=strategy)
 
+    def asked_for(self, name: str | None, effort: str | None) -> Self:
+        """With another built-in strategy, or another effort where its strategy has one."""
+        if not (name or (effort and isinstance(self.strategy, Auto))):
+            return self
+        choice = Choice.built_in(name or "auto")
+        settings = {**self._settings, **({"effort": effort} if effort else {})}
+        heads = TrainedHeads(self.heads) if self.heads else None
+        rule = self._saved.rule if isinstance(self._saved, SavedRule) else None
+        made = choice.make(settings, heads, self.models.recipe, rule)
+        return self.but(strategy=made, name=choice.name)
+
     def close(self) -> None:
         self.models.close()
 
@@ -212,6 +235,8 @@ class Corrector:
         self.close()
 
     def _judges(self, question: str) -> bool:
-        if isinstance(self.strategy, Correct | Single):
+        if isinstance(self.strategy, Single):
             return True
-        return has_short_answer(question) if self.short_answer is None else self.short_answer
+        if self.short_answer is not None:
+            return self.short_answer
+        return isinstance(self.strategy, Correct) or has_short_answer(question)

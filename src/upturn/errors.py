@@ -13,6 +13,15 @@ class EngineError(UpturnError, RuntimeError):
     """An engine could not finish a request. Exit status 1."""
 
 
+class UpstreamError(EngineError):
+    """Another server refused a request, with this HTTP status and these words of its own."""
+
+    def __init__(self, message: str, status: int = 502, said: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+        self.said = said
+
+
 class RunFailed(UpturnError, RuntimeError):
     """One of the method's named failures. Exit status 3."""
 

@@ -24,6 +24,7 @@ class Candidate:
     action: str  # draft, or what was done to an earlier trace
     thinking: bool
     chosen: bool
+    text: str = ""  # what the model wrote for it
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,10 @@ class Response:
     strategy: str = "correct"
     confidence: float | None = None  # in `answer`, on the strategy's own scale
     candidates: list[Candidate] = field(default_factory=list)
-    probes: list[dict[str, Any]] = field(default_factory=list)  # `at`, `answer` and `confidence`
-    lacks: list[str] = field(default_factory=list)  # "logprobs", if it was decided without them
+    # `answer` and `confidence`; and where: `at` a token, in a `candidate`, at a `character` of it.
+    probes: list[dict[str, Any]] = field(default_factory=list)
+    # "logprobs", if it was decided without them; "token_ids", if prefixes were tokenized again.
+    lacks: list[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         # Not asdict(self), which would copy thousands of token IDs one by one.

@@ -6,11 +6,11 @@ import time
 from contextlib import contextmanager
 
 import openai
-import uvicorn
 
 from support.scripted import ScriptedEngine
 from upturn.engines.protocol import Chunk
 from upturn.server.app import create_app
+from upturn.server.transport import Server
 
 
 class TricklingEngine(ScriptedEngine):
@@ -44,7 +44,7 @@ class TricklingEngine(ScriptedEngine):
 @contextmanager
 def serving(corrector, **options):
     """Gives the official client, with the uvicorn server as its `server`."""
-    server = uvicorn.Server(uvicorn.Config(create_app(corrector, **options), log_level="warning"))
+    server = Server(create_app(corrector, **options), log_level="warning")
     with socket.create_server(("127.0.0.1", 0)) as listening, corrector:
         url = f"http://127.0.0.1:{listening.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=[[listening]], daemon=True)

@@ -47,7 +47,8 @@ class ScriptedEngine:
         self.requests.append(request)
         for sample in request.samples:
             if self.fail_after is not None and len(self.generated) >= self.fail_after:
-                listener(EngineError("The scripted engine died."))
+                prompt = self.tokenizer.decode(list(request.prompt_ids))
+                listener(EngineError(f"The scripted engine died: {prompt}"))
                 break
             self.generated.append((request.prompt_ids, sample))
             prompt = self.tokenizer.decode(list(request.prompt_ids), skip_special_tokens=False)

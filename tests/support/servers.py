@@ -1,6 +1,7 @@
 """Doubles of three inference servers on loopback, written from their sources, and real ones."""
 
 import json
+import os
 import socket
 import subprocess
 import threading
@@ -9,8 +10,6 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
-import numpy as np
-import safetensors.numpy
 
 from support import tiny
 from upturn.engines.protocol import Request, Sampling, stream
@@ -29,6 +28,11 @@ class Double(ThreadingHTTPServer):
         self.encode = tiny.encode
         self.context = 512
         self.omit_ids = False
+        self.splits_characters = False  # as llama.cpp does, unless the bytes are "unused" tokens
+        self.listing = {}  # further fields of the model's
+        self.other_models = []
+        self.passed = []  # requests to routes that no engine uses
+        self.stream_errors = []  # events to end the next streams with
         self.statuses = []  # to answer the next generations with
         self.break_after_events = None  # once
         self.die_after = None  # generations
@@ -59,15 +63,19 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply({"error": "Unauthorized"}, 401)
         listing = {"id": "tiny", "owned_by": server.kind, "max_model_len": server.context}
         pages = {
-            "/v1/models": {"data": [listing]},
+            "/v1/models": {"data": [listing | server.listing, *server.other_models]},
             "/props": {"default_generation_settings": {"n_ctx": server.context}, "total_slots": 4},
             "/server_info": {"model_path": "tiny", "dtype": "float32"},
         }
-        self.reply(pages[self.path.partition("?")[0]])
+        page = pages.get(self.path.partition("?")[0])
+        self.reply(page) if page else self.passed_on(b"")
 
     def do_POST(self):
         server = self.server
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        raw = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.path.startswith("/v1/") and self.path != "/v1/completions":
+            return self.passed_on(raw)
+        body = json.loads(raw)
         if self.path == "/tokenize":
             return self.reply({"tokens": server.encode(body.get("prompt") or body["content"])})
         with server.lock:
@@ -75,7 +83,8 @@ class Handler(BaseHTTPRequestHandler):
                 return
             server.bodies.append(body)
             if server.statuses:
-                return self.reply({"error": self.headers["Authorization"]}, server.statuses.pop(0))
+                said = f"Not now, {self.headers['Authorization']}"
+                return self.reply({"error": {"message": said}}, server.statuses.pop(0))
             if body.get("n", 1) > 1:
                 return self.reply({"error": "Only one completion choice is allowed"}, 400)
             server.active += 1
@@ -97,6 +106,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
+        if self.server.stream_errors:
+            events = [self.server.stream_errors.pop(0)]
         for count, event in enumerate(events):
             if count == self.server.break_after_events:
                 self.server.break_after_events = None
@@ -126,7 +137,8 @@ class Handler(BaseHTTPRequestHandler):
         def event(chunk):
             start = len(ids) if self.server.incremental else 0
             ids.extend(chunk.token_ids)
-            logprobs.extend([value, 0, None] for value in chunk.logprobs or ())
+            shift = fields["temperature"] or 1  # its own come after the temperature
+            logprobs.extend([value / shift, 0, None] for value in chunk.logprobs or ())
             meta = {
                 "completion_tokens": len(ids),
                 "output_token_logprobs": logprobs[start:],
@@ -141,16 +153,50 @@ class Handler(BaseHTTPRequestHandler):
         self.send_events(map(event, self.chunks(body["input_ids"], limit, fields, seed, stops)))
 
     def llama(self, body):
-        chunks = list(self.chunks(body["prompt"], body["n_predict"], body, body["seed"], []))
-        ids = [] if self.server.omit_ids else [t for chunk in chunks for t in chunk.token_ids]
-        stop_type = "eos" if chunks[-1].finish_reason == "stop" else "limit"
-        scored = [
-            {"id": token, "logprob": logprob}
+        chunks = self.chunks(body["prompt"], body["n_predict"], body, body["seed"], [])
+        scored = (
+            {"id": token, "logprob": chunk.logprobs and chunk.logprobs[index]}
             for chunk in chunks
-            for token, logprob in zip(chunk.token_ids, chunk.logprobs or (), strict=False)
-        ]
-        reply = {"content": "some text", "tokens": ids, "stop_type": stop_type}
-        self.reply({**reply, "completion_probabilities": scored * body.get("n_probs", 0)})
+            for index, token in enumerate(chunk.token_ids)
+        )
+
+        def reply(tokens, count, **more):
+            ids = [each["id"] for each in tokens]
+            return {
+                "content": tiny.decode([token for token in ids if token != tiny.EOS]),
+                "tokens": [] if self.server.omit_ids else ids,
+                "tokens_predicted": count,
+                "completion_probabilities": [t for t in tokens if t["logprob"] is not None],
+                **more,
+            }
+
+        def ending(tokens):
+            return "eos" if tokens[-1]["id"] == tiny.EOS and not body["ignore_eos"] else "limit"
+
+        def events():
+            """Of the tokens of one character, only the last is named."""
+            tokens, sent = [], 0
+            for token in scored:
+                tokens.append(token)
+                text = reply(tokens[sent:], 0)["content"]
+                if not (self.server.splits_characters and text.endswith("\ufffd")):
+                    sent = len(tokens)
+                    content = text if self.server.splits_characters or text.isascii() else ""
+                    yield reply([token], sent) | {"content": content}
+            yield reply([], len(tokens), stop_type=ending(tokens))
+
+        if body["stream"]:
+            return self.send_events(events())
+        tokens = list(scored)
+        self.reply(reply(tokens, len(tokens), stop_type=ending(tokens)))
+
+    def passed_on(self, raw):
+        self.server.passed.append((self.command, self.path, dict(self.headers), raw))
+        if b'"stream": true' in raw:
+            return self.send_events({"part": number} for number in range(3))
+        self.reply(
+            {"from": "upstream"}, self.server.statuses.pop(0) if self.server.statuses else 200
+        )
 
 
 @contextmanager
@@ -176,43 +222,25 @@ def real_server(command, log, seconds=300):
             child.terminate()
 
 
-def write_gguf(folder, target):
-    """A Llama checkpoint with the tiny tokenizer, as llama.cpp reads it."""
-    import gguf
-
-    config = json.loads((folder / "config.json").read_text())
-    writer = gguf.GGUFWriter(target, "llama")
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv(config["num_key_value_heads"])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    pieces = tiny.TOKENIZER.convert_ids_to_tokens(list(range(config["vocab_size"])))
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("qwen2")
-    writer.add_token_list(pieces)
-    kinds = gguf.TokenType
-    # A random model writes invalid UTF-8, on which builds before llama.cpp's pull request 29161
-    # answer 500. An unused token can still be sampled, but adds no text.
-    ordinary = [
-        kinds.NORMAL if tiny.decode([i]).isascii() else kinds.UNUSED for i in range(len(pieces))
-    ]
-    writer.add_token_types(
-        [kinds.CONTROL if "<|" in piece else ordinary[i] for i, piece in enumerate(pieces)]
-    )
-    writer.add_token_merges([" ".join(pair) for pair in tiny.MERGES])
-    writer.add_eos_token_id(tiny.EOS)
-    writer.add_bos_token_id(tiny.EOS)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, weight in safetensors.numpy.load_file(folder / "model.safetensors").items():
-        if "q_proj" in name or "k_proj" in name:  # llama.cpp interleaves the rotary halves
-            halves = weight.reshape(-1, 2, config["head_dim"] // 2, weight.shape[1])
-            weight = np.ascontiguousarray(halves.swapaxes(1, 2)).reshape(weight.shape)
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), weight)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return target
+@contextmanager
+def real_ollama(gguf, folder):
+    """It serves the file as `small`."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        host = f"127.0.0.1:{probe.getsockname()[1]}"
+    env = {**os.environ, "OLLAMA_HOST": host, "HOME": str(folder), "OLLAMA_NO_CLOUD": "1"}
+    (folder / "Modelfile").write_text(f"FROM {gguf}\nPARAMETER num_thread 1\n")
+    with (
+        (folder / "log").open("w") as output,
+        subprocess.Popen(["ollama", "serve"], env=env, stdout=output, stderr=output) as child,
+    ):
+        try:
+            for _ in range(300):
+                with suppress(httpx.TransportError):
+                    httpx.get(f"http://{host}/api/version")
+                    break
+                time.sleep(0.2)
+            create = ["ollama", "create", "small"]
+            subprocess.run(create, env=env, cwd=folder, check=True, capture_output=True)
+            yield f"http://{host}"
+        finally:
+            child.terminate()

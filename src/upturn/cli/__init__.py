@@ -5,7 +5,20 @@ import sys
 
 import typer
 
-from upturn.cli import ask, bench, cache, data, demo, grade, report, run, serve
+from upturn.cli import (
+    ask,
+    bench,
+    cache,
+    calibrate,
+    data,
+    demo,
+    grade,
+    replay,
+    report,
+    run,
+    serve,
+    table,
+)
 from upturn.common.progress import log_to_stderr
 from upturn.errors import InputError, RunFailed, UpturnError
 
@@ -22,6 +35,9 @@ app.command("eval", help="Compare strategies, or trained heads, with the base mo
     run.command("eval")
 )
 app.command("run", help="Train heads, then evaluate them on other questions.")(run.command("run"))
+app.command("calibrate")(calibrate.calibrate)
+app.command("replay")(replay.replay)
+app.command("table")(table.table)
 app.command("report")(report.report)
 app.command("data")(data.data)
 app.command("grade")(grade.grade)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from upturn.cli.options import given
 from upturn.common.parallel import parallel_map
 from upturn.common.progress import stage
-from upturn.config import SMOL_REASONER
+from upturn.config import SMOL_REASONER, Runtime
 from upturn.response import Response
 
 if TYPE_CHECKING:
@@ -39,8 +39,17 @@ def open_corrector(
     heads: str | None = None, strategy: str | None = None, **settings: Any
 ) -> "Corrector":
     from upturn.corrector import Corrector
+    from upturn.engines.select import is_url
+    from upturn.engines.servers.discovery import served_model
     from upturn.strategies.choose import heads_and_strategies
 
+    engine = settings.get("engine", "")
+    if is_url(engine) and not (heads or settings.get("model")):
+        found = served_model(
+            Runtime.checked({"engine": engine}).engine, settings.get("served_model")
+        )
+        if found and found != SMOL_REASONER.partition("@")[0]:
+            settings["model"] = found
     heads, [strategy] = heads_and_strategies(
         heads,
         (strategy,) if strategy else (),
@@ -78,7 +87,9 @@ def account(response: Response) -> list[str]:
     read = f" The encoder read {usage.encoder_tokens:,}." * bool(usage.encoder_tokens)
     blind = response.probes and "logprobs" in response.lacks
     note = ["The engine gives no log-probabilities, so probes were judged by their agreement."]
-    return [*lines, verdict(response), cost + read, *(note if blind else [])]
+    respelled = ["The engine has no token IDs, so prefixes were tokenized again."]
+    notes = note * bool(blind) + respelled * ("token_ids" in response.lacks)
+    return [*lines, verdict(response), cost + read, *notes]
 
 
 def verdict(response: Response) -> str:

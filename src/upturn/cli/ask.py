@@ -25,6 +25,8 @@ def ask(
     heads: options.Heads = None,
     model: options.Model = None,
     engine: options.Engine = None,
+    served_model: options.ServedModel = None,
+    engine_tag: options.EngineTag = None,
     device: options.Device = None,
     trust_remote_code: options.TrustRemoteCode = None,
     max_tokens: options.MaxTokens = None,

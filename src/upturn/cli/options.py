@@ -1,5 +1,6 @@
 """Flags that several commands share. None means "not given", so that saved settings can apply."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -11,8 +12,14 @@ Engine = Annotated[
     str | None,
     Option(help="auto, openvino, transformers, vllm, ray, ray:ENGINE, or a server's URL."),
 ]
+ServedModel = Annotated[str | None, Option(help="Its name on a server that has several.")]
+EngineTag = Annotated[
+    str | None, Option(help="Any new word, when a server's weights changed under the same name.")
+]
 Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")]
-Heads = Annotated[str | None, Option(help="default, paper, a folder, or a Hub ID.")]
+Heads = Annotated[
+    str | None, Option(help="A folder from calibrate or train, a built-in name, or a Hub ID.")
+]
 MaxTokens = Annotated[int | None, Option(help="The budget of one response, L_max.")]
 Threshold = Annotated[float | None, Option(help="Correct an answer whose gate score is lower.")]
 SamplingSeed = Annotated[int | None, Option(help="Moves the reasoner's samples.")]
@@ -69,12 +76,18 @@ ShortAnswer = Annotated[
     bool | None,
     _tactic("Say whether questions have an answer to judge.", "--short-answer/--no-short-answer"),
 ]
+PromptSuffix = Annotated[str | None, Option(help="Text to put after every question.")]
+Archive = Annotated[Path | None, Option(help="Keep a text copy of the generations here.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Count what would be generated, and stop.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output that holds other work.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, an object a line.")]
 
 MODEL_FLAGS = (
     "heads",
     "model",
     "engine",
+    "served_model",
+    "engine_tag",
     "device",
     "max_tokens",
     "threshold",

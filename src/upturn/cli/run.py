@@ -31,6 +31,8 @@ def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
             int | None, Option(help="Load only this many of its first layers.")
         ] = None,
         engine: options.Engine = None,
+        served_model: options.ServedModel = None,
+        engine_tag: options.EngineTag = None,
         device: options.Device = None,
         trust_remote_code: options.TrustRemoteCode = None,
         workers: Annotated[
@@ -76,13 +78,9 @@ def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
         answer_index: options.AnswerIndex = None,
         extractor: options.Extractor = None,
         verifier: options.Verifier = None,
-        archive: Annotated[
-            Path | None, Option(help="Keep a text copy of the generations here.")
-        ] = None,
+        archive: options.Archive = None,
         output: Annotated[Path | None, Option(help="The run's folder.")] = None,
-        dry_run: Annotated[
-            bool, Option("--dry-run", help="Count what would be generated, and stop.")
-        ] = False,
+        dry_run: options.DryRun = False,
     ) -> None:
         flags = options.given({k: v for k, v in locals().items() if k in Config.model_fields})
         if heads and name != "eval":

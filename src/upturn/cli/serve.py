@@ -1,5 +1,6 @@
 import logging
 import os
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -19,9 +20,19 @@ def serve(
     max_in_flight: Annotated[
         int, Option(min=1, help="Choices running or queued; more get a 429.")
     ] = 128,
+    holdout: Annotated[
+        float, Option(min=0, max=1, help="Answer this share plainly, to measure the strategy.")
+    ] = 0,
+    log_questions: Annotated[
+        Path | None, Option(help="Append judged questions to this file, for calibrate.")
+    ] = None,
+    max_request_tokens: Annotated[
+        int, Option(min=1, help="The most that one request may generate, in all.")
+    ] = 2**18,
     heads: options.Heads = None,
     model: options.Model = None,
     engine: options.Engine = None,
+    served_model: options.ServedModel = None,
     device: options.Device = None,
     trust_remote_code: options.TrustRemoteCode = None,
     max_tokens: options.MaxTokens = None,
@@ -39,17 +50,19 @@ def serve(
 ) -> None:
     """Serve a strategy's answers through the OpenAI API. UPTURN_API_KEY, if set, guards it."""
     flags = {k: v for k, v in options.given(locals()).items() if k in options.MODEL_FLAGS}
-    import uvicorn
-
     from upturn.server.app import create_app
+    from upturn.server.transport import Server
 
     api_key = os.environ.get(API_KEY_VARIABLE)
     if host not in LOOPBACK and not api_key:
         log.warning("Anyone who can reach %s can use the model. Set %s.", host, API_KEY_VARIABLE)
     # One retry: a waiting client is better served by a quick 502.
     with open_corrector(store=False, retries=1, **flags) as corrector:
+        # On loopback, other host names can only come from a page that rebinds its DNS.
+        hosts = LOOPBACK if host in LOOPBACK else ["*"]
+        app = create_app(
+            corrector, api_key, max_in_flight, hosts, holdout, max_request_tokens, log_questions
+        )
         log.info("Loading the models.")
         corrector.models.warm_up()
-        # On loopback, other host names can only come from a page that rebinds its DNS.
-        app = create_app(corrector, api_key, max_in_flight, LOOPBACK if host in LOOPBACK else ["*"])
-        uvicorn.run(app, host=host, port=port, access_log=False)
+        Server(app, host=host, port=port).run()

@@ -2,15 +2,35 @@
 
 import os
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import platformdirs
+
+from upturn.errors import InputError
 
 
 def cache_dir() -> Path:
     path = Path(os.environ.get("UPTURN_CACHE") or platformdirs.user_cache_dir("upturn"))
     path.mkdir(parents=True, exist_ok=True)
     return path
+
+
+def check_same_job(path: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    changes = [f"{k} ({before.get(k)!r} to {v!r})" for k, v in now.items() if before.get(k) != v]
+    if changes:
+        raise InputError(
+            f"{path} holds other work{': ' + ', '.join(changes) if before else ''}. Choose another "
+            "--output, or pass --overwrite."
+        )
+
+
+def write_result(path: Path, content: bytes, overwrite: bool) -> None:
+    """A file that a user named. One that holds something else is replaced only when told to."""
+    if not overwrite and path.exists() and path.read_bytes() not in (b"", content):
+        raise InputError(f"{path} holds something else. Choose another name, or pass --overwrite.")
+    write_whole(path, content)
 
 
 def write_whole(path: Path, content: str | bytes) -> None:

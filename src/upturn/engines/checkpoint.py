@@ -2,6 +2,8 @@
 
 import json
 import logging
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -129,7 +131,7 @@ class Checkpoint:
     @cached_property
     def file_hashes(self) -> dict[str, str]:
         files = [self.path / "config.json", *self.weight_files]
-        return {file.name: _remembered_digest(file) for file in files}
+        return {file.name: remembered_digest(file) for file in files}
 
     @property
     def fingerprint(self) -> str:
@@ -204,11 +206,14 @@ def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
 
 
-def _remembered_digest(file: Path) -> str:
+def remembered_digest(file: Path) -> str:
     """Hashing gigabytes takes seconds, so a hash is kept until its file changes."""
     stat = file.stat()
     state = digest(str(file.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-    note = cache_dir() / "hashes" / state
-    if not note.is_file():
-        write_whole(note, file_digest(file))
-    return note.read_text()
+    with suppress(OSError):
+        if re.fullmatch(rb"[0-9a-f]{64}", kept := (cache_dir() / "hashes" / state).read_bytes()):
+            return kept.decode()
+    found = file_digest(file)
+    with suppress(OSError):  # a cache that cannot be written only costs the time
+        write_whole(cache_dir() / "hashes" / state, found)
+    return found

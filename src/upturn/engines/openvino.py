@@ -13,7 +13,7 @@ from upturn.engines.openvino_pipeline import Pipeline, Progress
 from upturn.engines.openvino_tuning import Tuning, tuning_for
 from upturn.engines.prefix_plan import PrefixPlan
 from upturn.engines.protocol import Chunk, EngineInfo, TokenIds
-from upturn.engines.stepped import Sample, SteppedEngine, is_urgent
+from upturn.engines.stepped import Sample, SteppedEngine, is_urgent, outgrown
 from upturn.errors import EngineError
 
 BLOCK_TOKENS = 32  # fixed by OpenVINO on CPUs
@@ -100,6 +100,10 @@ class OpenVinoEngine(SteppedEngine):
         # Little is queued for prefill, so that a request looks in the cache as late as it can.
         backlog = sum(row.prefilling is not None for row in self._rows) * BLOCK_TOKENS
         for prompt_ids in list(itertools.islice(self._waiting, LOOKAHEAD_PROMPTS)):
+            if _blocks(len(prompt_ids) + 1) > self._capacity_blocks:
+                for job, _ in self._waiting.pop(prompt_ids):
+                    job.fail(outgrown(job.request, self._capacity_blocks * BLOCK_TOKENS))
+                continue
             joining = self._wanted(prompt_ids)[:MAX_ROWS]
             blocks = self._plan.blocks(prompt_ids)
             borrows = is_urgent(joining) and self._plan.num_missing(blocks) <= PROBE_BLOCKS
@@ -155,10 +159,9 @@ class OpenVinoEngine(SteppedEngine):
         """Pass on what a row has produced. Returns whether it is still running."""
         (job, sample), status = row.samples[0], progress.status
         if status == "IGNORED":  # OpenVINO ends such a request without raising
-            raise EngineError(
-                f"A sequence of up to {len(job.request.prompt_ids) + job.request.max_tokens} "
-                f"tokens outgrew the {self._capacity_blocks * BLOCK_TOKENS} that fit in memory."
-            )
+            job.fail(outgrown(job.request, self._capacity_blocks * BLOCK_TOKENS))
+            self._plan.abandon(row.prefilling or [])
+            return False
         if row.prefilling is not None and progress.token_ids:
             self._plan.finish(row.prefilling)
             row.prefilling = None
@@ -178,8 +181,8 @@ class OpenVinoEngine(SteppedEngine):
             if reason:
                 return False
         if status != "RUNNING":
-            raise EngineError("OpenVINO ended a sample before its stop token or its budget.")
-        return True
+            job.fail(EngineError("OpenVINO ended a sample before its stop token or its budget."))
+        return status == "RUNNING"
 
 
 def _blocks(num_tokens: int) -> int:

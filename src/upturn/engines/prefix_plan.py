@@ -35,6 +35,9 @@ class PrefixPlan:
         self._computing.update(missing)
         return (len(blocks) - len(missing)) * self._block_tokens
 
+    def abandon(self, blocks: list[int]) -> None:
+        self._computing.difference_update(blocks)
+
     def finish(self, blocks: list[int]) -> None:
         self._computing.difference_update(blocks)
         for block in reversed(blocks):  # so that a prefix outlives what follows it

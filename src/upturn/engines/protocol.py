@@ -17,6 +17,11 @@ class Sampling:
     top_k: int = 20  # 0 is off
     top_p: float = 0.95
 
+    def __post_init__(self) -> None:
+        # Values this small mean greedy, and overflow an engine's arithmetic for its whole batch.
+        if 0 < self.temperature < 1e-4 or self.top_p < 1e-6:
+            vars(self).update(temperature=0, top_k=0, top_p=1)
+
 
 GREEDY = Sampling(0, 0, 1)
 
@@ -71,6 +76,9 @@ class EngineInfo:
     tuning: str = ""  # further settings that change its samples
     # It cannot share a running sample's keys with a probe, so a watched trace pauses for each.
     in_segments: bool = False
+    as_text: bool = False  # it has no token IDs, and so tokenizes every prefix again
+    # Of a server: a hash of its weights, or "" where we cannot see them.
+    visible_weights: str | None = None
 
 
 Listener = Callable[[Chunk | Exception], None]

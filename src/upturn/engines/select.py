@@ -29,7 +29,7 @@ def check_engine(runtime: Runtime) -> None:
     if runtime.engine not in (*names, "ray", *(f"ray:{name}" for name in names)):
         raise InputError(
             f"Unknown engine {runtime.engine!r}. Use {', '.join(names)}, ray, ray:ENGINE, "
-            "or the http(s) URL of a vLLM, SGLang or llama.cpp server."
+            "or the http(s) URL of a vLLM, SGLang, llama.cpp or Ollama server."
         )
     for extra in {"ray", "vllm"}.intersection(runtime.engine.split(":")):
         if not importlib.util.find_spec(extra):

@@ -24,6 +24,12 @@ class Job:
     def cancel(self) -> None:
         self.cancelled = True
 
+    def fail(self, error: Exception) -> None:
+        """This request alone."""
+        if not self.cancelled:
+            self.cancelled = True
+            self.listener(error)
+
     def emit(self, chunk: Chunk) -> None:
         self.unfinished -= chunk.finish_reason is not None
         if not self.cancelled:
@@ -35,6 +41,13 @@ Sample = tuple[Job, int]
 
 def is_urgent(samples: list[Sample]) -> bool:
     return any(job.request.urgent for job, _ in samples)
+
+
+def outgrown(request: Request, capacity: int) -> EngineError:
+    return EngineError(
+        f"A sequence of up to {len(request.prompt_ids) + request.max_tokens} tokens outgrew the "
+        f"{capacity} that fit in memory. Lower its budget, or raise {hardware.KV_CACHE_VARIABLE}."
+    )
 
 
 class SteppedEngine(ABC):

@@ -70,7 +70,9 @@ class VllmEngine(SteppedEngine):
                 self.reused_tokens += result.num_cached_tokens or 0
             [output] = result.outputs
             if output.finish_reason not in (None, "stop", "length"):
-                raise EngineError(f"vLLM ended a sample with {output.finish_reason!r}.")
+                job.fail(EngineError(f"vLLM ended a sample with {output.finish_reason!r}."))
+                del self._rows[result.request_id]
+                continue
             pairs = zip(output.token_ids, output.logprobs, strict=True)
             logprobs = tuple(choices[token].logprob for token, choices in pairs)
             job.emit(Chunk(sample, tuple(output.token_ids), logprobs, output.finish_reason))

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from upturn.common.hashing import digest
-from upturn.gates.trained import Options, forcing
+from upturn.gates.trained import forcing
 from upturn.method.actions import Action, restart_action, turn_action
 from upturn.sampling.episode import Episode, Strategy
 from upturn.sampling.trace import Trace
-from upturn.strategies.correct import Correct
+from upturn.strategies.correct import Correct, Options
 
 WAIT = "\n\nWait,"
 

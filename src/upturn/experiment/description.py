@@ -15,6 +15,7 @@ from upturn.tasks.verify import Grader
 _FREE_SETTINGS = {
     "output",
     "engine",
+    "served_model",
     "device",
     "workers",
     "concurrency",
@@ -35,7 +36,7 @@ def settings_of(plan: Plan) -> dict[str, Any]:
 
 def identity_of(plan: Plan) -> dict[str, Any]:
     """What makes two commands the same run."""
-    info, custom = plan.models.engine.info, plan.custom_grader
+    info, custom = plan.models.source.info, plan.custom_grader
     return {
         "command": plan.command,
         **{name: value for name, value in settings_of(plan).items() if name not in _FREE_SETTINGS},
@@ -71,7 +72,7 @@ def provenance_of(plan: Plan) -> dict[str, Any]:
             "precision": models.encoder.precision,
             "layers": models.encoder.layers,
         },
-        "engine": asdict(models.engine.info),
+        "engine": asdict(models.source.info),
         "heads_hashes": {name: saved.fingerprint for name, saved in plan.heads.items()},
         "data": plan.data,
         "hardware": hardware.describe(hardware.choose_device(plan.config.device)),

@@ -4,12 +4,22 @@ import logging
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from upturn.config import CONTROLS_WITHOUT_HEADS, Config, Correction, Recipe, warn_of_unread
+from upturn.config import (
+    CONTROLS_WITHOUT_HEADS,
+    PRESETS,
+    Config,
+    Correction,
+    Recipe,
+    warn_of_unread,
+)
 from upturn.errors import InputError
 from upturn.evaluation.comparison import sampling_controls
+from upturn.gates.trained import TrainedHeads
 from upturn.sampling.episode import Strategy
 from upturn.sampling.models import Models
 from upturn.storage.heads import SavedHeads, folder_name
+from upturn.storage.locate import is_rule
+from upturn.storage.rule import SavedRule
 from upturn.strategies.choose import Choice, heads_and_strategies, strategy_settings
 from upturn.tasks.custom import CustomGrader, CustomVerifier
 from upturn.tasks.questions import Question, describe_columns, in_fixed_order, read_questions
@@ -31,7 +41,7 @@ class Plan:
     recipes: dict[str, Recipe]  # of the heads' method: `upturn` or `correct`, then the variants
     heads: dict[str, SavedHeads]  # empty when they are yet to be trained
     strategies: dict[str, Strategy] = field(default_factory=dict)  # those other than the heads' own
-    fingerprints: dict[str, str] = field(default_factory=dict)  # of a user's own strategies
+    fingerprints: dict[str, str] = field(default_factory=dict)  # of own code or a fitted rule
     train: list[Question] = field(default_factory=list)
     calibration: list[Question] = field(default_factory=list)
     evaluation: list[Question] = field(default_factory=list)
@@ -68,7 +78,8 @@ def make_plan(command: Command, config: Config, verifier: CustomVerifier | None 
     source, names = (None, ("correct",)) if trains else _wanted(config)
     choices = {name: Choice.of(name) for name in names}
     corrects, main = "correct" in choices, "correct" if "correct" in config.strategies else "upturn"
-    heads = _saved_heads(source, main, config) if source else {}
+    fitted = SavedRule.load(source) if source and is_rule(source) and not corrects else None
+    heads = _saved_heads(source, main, config) if source and not fitted else {}
     changes = config.recipe_changes
     price = changes.get("token_price")
     settings = strategy_settings(list(choices.values()), config, price)
@@ -79,14 +90,12 @@ def make_plan(command: Command, config: Config, verifier: CustomVerifier | None 
         changes.pop("token_price", None)
     if not trains:
         config = _with_primary(config, names, main)
-        warn_of_unread(changes, names[0] if len(names) == 1 else "auto", corrects, bool(heads))
-        if not corrects and (
-            needy := {*config.controls, *config.variants} - {*CONTROLS_WITHOUT_HEADS}
-        ):
-            raise InputError(
-                f"Only --strategy correct can be set against {', '.join(sorted(needy))}."
-            )
-    recipe = start.but(changes)
+        own_changes = [n for n, value in changes.items() if PRESETS[config.preset].get(n) != value]
+        warn_of_unread(own_changes, ", ".join(names), corrects, bool(heads))
+        needy = sorted({*config.controls, *config.variants} - {*CONTROLS_WITHOUT_HEADS})
+        if needy and not corrects:
+            raise InputError(f"These need heads and --strategy correct: {', '.join(needy)}.")
+    recipe = (fitted.recipe if fitted else start).but(changes)
     sources, whole_gold = {}, recipe.extractor == "whole"
     if command != "eval" or not config.test_data:
         if not config.data:
@@ -111,15 +120,19 @@ def make_plan(command: Command, config: Config, verifier: CustomVerifier | None 
         )
     seen = {question.id for question in pool[:num_seen]}
     seen.update(*(saved.card.seen_questions for saved in heads.values()))
+    seen.update(fitted.seen_questions if fitted else ())
     evaluation = [] if command == "train" else _evaluation_questions(config, pools, seen)
 
-    models = Models(recipe, config) if trains or heads else Models.without_heads(changes, config)
+    if trains or heads:
+        models = Models(recipe, config)
+    else:
+        models = Models.without_heads(changes, config, fitted)
     recipes = _recipes(config, models, main, heads) if corrects else {}
     for name, saved in heads.items():
         models.check_heads(saved, recipes.get(name, models.recipe))
-    own_heads = heads[main].heads if heads else None
+    own_heads = TrainedHeads(heads[main].heads) if heads else None
     strategies = {
-        name: choice.make(settings, own_heads, models.recipe)
+        name: choice.make(settings, own_heads, models.recipe, fitted.rule if fitted else None)
         for name, choice in choices.items()
         if name != "correct" or not (trains or heads)  # which is then refused
     }
@@ -132,7 +145,8 @@ def make_plan(command: Command, config: Config, verifier: CustomVerifier | None 
         recipes,
         heads,
         strategies,
-        {name: choice.fingerprint for name, choice in choices.items() if choice.fingerprint},
+        {name: choice.fingerprint for name, choice in choices.items() if choice.fingerprint}
+        | ({"auto": fitted.fingerprint} if fitted else {}),
         pool[:num_train],
         pool[num_train:num_seen],
         evaluation,

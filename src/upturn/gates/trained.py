@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 
-from upturn.method.action_head import KEEP, Situation, turn_name
-from upturn.method.actions import Action, force_action, restart_action, turn_actions
+from upturn.method.action_head import Situation, turn_name
+from upturn.method.actions import KEEP, Action, force_action, restart_action, turn_actions
 from upturn.method.heads import Heads
 from upturn.sampling.episode import Episode
 from upturn.sampling.reader import Features
 from upturn.sampling.reasoner import Reasoner, Rollout
 from upturn.sampling.trace import Trace
-
-Options = dict[Action, float]  # the highest value is taken
 
 
 @dataclass(frozen=True)
@@ -20,7 +18,7 @@ class TrainedHeads:
     def score(self, episode: Episode, trace: Trace) -> float:
         return self.heads.gate_score(episode.read(trace).named)
 
-    def options(self, episode: Episode, trace: Trace) -> Options:
+    def options(self, episode: Episode, trace: Trace) -> dict[Action, float]:
         reasoner, rollout, features = episode.models.reasoner, trace.rollout, episode.read(trace)
         recipe = reasoner.recipe
         if recipe.policy == "cuts":

@@ -1,7 +1,6 @@
 """Candidates grouped by their answers, and what their agreement says."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from scipy.special import betainc
 
@@ -9,41 +8,32 @@ from upturn.sampling.trace import Probe, Trace
 
 Same = Callable[[str | None, str | None], bool]
 
-# A wrong answer is taken to be any one of this many, which is why agreement counts for so much.
-WRONG_ANSWERS = 4
 
+class Votes:
+    """One for each trace that has an answer."""
 
-def grouped(traces: Iterable[Trace], same: Same) -> list[list[Trace]]:
-    """The largest group first, and the earlier of two equal ones. No answer is no vote."""
-    groups: list[list[Trace]] = []
-    for trace in traces:
-        if group := next((g for g in groups if same(g[0].answer, trace.answer)), None):
+    def __init__(self, same: Same) -> None:
+        self.traces: list[Trace] = []
+        self._same = same
+        self._groups: list[list[Trace]] = []
+
+    def add(self, trace: Trace) -> None:
+        self.traces.append(trace)
+        if group := next((g for g in self._groups if self._same(g[0].answer, trace.answer)), None):
             group.append(trace)
         elif trace.answer is not None:
-            groups.append([trace])
-    return sorted(groups, key=len, reverse=True)
+            self._groups.append([trace])
 
+    @property
+    def leading(self) -> list[Trace]:
+        """The largest group, and the earlier of two equal ones."""
+        return max(self._groups, key=len, default=[])
 
-def chance_of_lead(groups: Sequence[Sequence[Trace]]) -> float:
-    """That the leading answer would stay ahead of the next, however many more were drawn."""
-    leader, second, *_ = [*map(len, groups), 0, 0]
-    return float(1 - betainc(leader + 1, second + 1, 0.5))
-
-
-def likeliest(reliability: dict[Trace, float], same: Same) -> tuple[list[Trace], float]:
-    """The candidates of the likeliest answer, the most reliable first, and its chance.
-
-    Each candidate counts as an independent witness that is right as often as its reliability says.
-    """
-    groups = grouped(reliability, same)
-    if not groups:
-        return [], 0.0
-    odds = [
-        math.prod(WRONG_ANSWERS * reliability[each] / (1 - reliability[each]) for each in group)
-        for group in groups
-    ]
-    leading = sorted(groups[odds.index(max(odds))], key=reliability.__getitem__, reverse=True)
-    return leading, max(odds) / (sum(odds) + WRONG_ANSWERS)
+    @property
+    def chance_of_lead(self) -> float:
+        """That the leading answer would stay ahead of the next, however many more were drawn."""
+        *_, second, leader = 0, 0, *sorted(map(len, self._groups))
+        return float(1 - betainc(leader + 1, second + 1, 0.5))
 
 
 def agree(probes: Sequence[Probe], count: int, same: Same) -> bool:

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from upturn.method.actions import Action
+from upturn.method.actions import KEEP, Action
 from upturn.method.probe import Probe
-
-KEEP = Action("keep", 0, (), 0)
 
 _NUM_FACTS = 7
 

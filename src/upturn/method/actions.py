@@ -36,6 +36,9 @@ class Action:
         return (*prompt_ids, *response_ids[: self.cut], *self.inserted_ids)
 
 
+KEEP = Action("keep", 0, (), 0)
+
+
 def turn_action(name: str, boundary: Boundary, turn: Turn, budget: int) -> Action:
     inserted_ids = turn.ids_in_think if boundary.in_think else turn.ids
     return Action(

@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 Outcome = dict[str, Any]
+
+CLOSE = 0.02
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,34 @@ def points(delta: dict[str, float]) -> str:
 
 def counted(counts: Mapping[str, float]) -> str:
     return ", ".join(f"{count:,.0f} {name}" for name, count in counts.items() if count)
+
+
+def title(outcome: Outcome) -> str:
+    provenance = outcome["provenance"]
+    data = provenance["data"].get("test") or provenance["data"]["train"]
+    model, source = provenance["reasoner"]["name"], data["source"]
+    return f"{PurePath(model).name} on {PurePath(source).name}"
+
+
+def _what_to_run(strategies: dict[str, Any]) -> str:
+    """Among those that are methods and met every question."""
+
+    def with_figures(name: str) -> str:
+        own = strategies[name]
+        return f"{name}, with {own['accuracy']:.1%} on {own['tokens_per_answer']:,.0f} tokens"
+
+    questions = strategies["base"]["questions"]
+    rivals = {n: f for n, f in strategies.items() if f["questions"] == questions}
+    accuracy = {n: f["accuracy"] for n, f in rivals.items() if not f["ceiling"] and n != "single"}
+    by_cost = sorted(accuracy, key=lambda name: rivals[name]["tokens_per_answer"])
+    best = max(by_cost, key=accuracy.__getitem__)
+    cheap = next(name for name in by_cost if accuracy[name] >= accuracy[best] - CLOSE - 1e-9)
+    said = f"The most accurate here is {with_figures(best)} an answer."
+    if cheap != best:
+        said += f" The cheapest within {100 * CLOSE:.0f} points of it is {with_figures(cheap)}."
+    return (
+        said if "base" in (best, cheap) else f"{said} One plain response is {with_figures('base')}."
+    )
 
 
 def verdict(outcome: Outcome) -> list[str]:
@@ -40,25 +71,28 @@ def verdict(outcome: Outcome) -> list[str]:
             "The grader gave no verdict on some distinct answers, which are not counted as right: "
             f"{counted(outcome['undecided'])}."
         )
+    if outcome["provenance"]["engine"].get("as_text"):
+        caveats.append("The engine has no token IDs, so prefixes were tokenized again.")
+    if len(outcome.get("seeds", ())) > 1:
+        caveats.append(f"Figures are means over the seeds {', '.join(outcome['seeds'])}.")
     if not outcome["strategies"]:
         return said + caveats
+    said.append(_what_to_run(outcome["strategies"]))
     name = outcome["primary"]
     ours, rival = outcome["strategies"][name], outcome["equal_tokens"]
     said.append(
         f"{_judgement(ours['delta'])}. On {ours['questions']} {outcome['split']} questions, {name} "
         f"is {points(ours['delta'])} points from base."
     )
-    if not ours["by_first_rollout"] or name == "single":
-        base = outcome["strategies"]["base"]["tokens_per_answer"]
-        said.append(
-            f"It takes {ours['tokens_per_answer']:.0f} tokens an answer, and base {base:.0f}."
-        )
-    elif not ours["corrections"]:
+    base = outcome["strategies"]["base"]["tokens_per_answer"]
+    said[-1] += (
+        f" It takes {ours['tokens_per_answer']:,.0f} tokens an answer, and base {base:,.0f}."
+    )
+    if ours["corrections"]:
+        change = points(ours["delta_from_first_rollouts"])
+        said[-1] += f" Against its own first rollouts it is {change}."
+    elif ours["by_first_rollout"] and name != "single":
         said.append("It corrected no answer, so that difference is sampling noise.")
-    else:
-        said.append(
-            f"Against its own first rollouts it is {points(ours['delta_from_first_rollouts'])}."
-        )
     if ours["corrections"] and ours["delta"]["low"] <= 0 <= ours["delta"]["high"]:
         needed = ours["questions_to_tell"]
         said.append(
@@ -109,7 +143,8 @@ def _accuracy(strategies: dict[str, Any]) -> Section:
     ]
     return Section(
         "Accuracy",
-        "Brackets hold a 95% interval, paired by question. Pass rate and vote favour the "
+        "Brackets hold a 95% interval, paired by question: a strategy that met fewer questions is "
+        "compared with base on just those. Pass rate and vote favour the "
         "strategies with more answers to a question.",
         [
             "Strategy",
@@ -125,25 +160,32 @@ def _accuracy(strategies: dict[str, Any]) -> Section:
 
 
 def _cost(strategies: dict[str, Any]) -> Section:
-    columns = {
-        "Allowance": "allowance_tokens",
-        "Generated tokens": "generated_tokens",
-        "For one answer": "tokens_per_answer",
+    tokens = {
+        "Generated": "generated_tokens",
         "In probes": "probe_tokens",
         "Overshoot": "overshoot_tokens",
-        "Encoder tokens": "encoder_tokens",
-        "Corrections": "corrections",
-        "Fixed": "fixed",
-        "Broken": "broken",
+        "Allowance": "allowance_tokens",
+        "Read by the encoder": "encoder_tokens",
     }
-    for part in ("In probes", "Overshoot"):
-        if not any(figures.get(columns[part]) for figures in strategies.values()):
-            del columns[part]
+    shares = {"Corrected": "corrections", "Fixed": "fixed", "Broken": "broken"}
+    columns = {
+        title: (key, ".1%" if title in shares else ",.0f")
+        for title, key in (tokens | shares).items()
+        if any(figures.get(key) for figures in strategies.values())
+    }
+    rows = [
+        [
+            name,
+            *(format(own.get(key, 0) / own["responses"], form) for key, form in columns.values()),
+        ]
+        for name, own in strategies.items()
+    ]
     return Section(
-        "Cost",
-        "The allowance is the most that a strategy could generate. Stored tokens count in full.",
+        "Cost of one answer",
+        "In tokens, and in shares of the answers. The allowance is the most that a strategy could "
+        "generate. Stored tokens count in full.",
         ["Strategy", *columns],
-        [[name, *(f"{f[key]:,.0f}" for key in columns.values())] for name, f in strategies.items()],
+        rows,
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import jinja2
 
 from upturn.report import content
+from upturn.report.names import meanings
 from upturn.report.plots import plots
 from upturn.storage.folder import RunFolder
 
@@ -16,26 +17,32 @@ _TEMPLATES = jinja2.Environment(
 )
 _SHOWN = (
     *("strategy", "sample", "correct", "original_correct", "answer", "original_answer"),
-    *("gate_score", "corrected", "reason", "options", "text"),
+    *("gate_score", "corrected", "reason", "options", "original_finish_reason"),
 )
 
 
 def render(folder: RunFolder, outcome: content.Outcome) -> str:
-    """Of several seeds, the first gives the traces and the training curves."""
-    first = next(iter(folder.evaluated(outcome)), folder)
-    training = (first.outcome() or outcome).get("training", {})
-    traces, size = [], 0
-    for trace in _traces(first):
-        size += len(str(trace))
-        if size > MAX_TRACE_CHARS:
-            break
-        traces.append(trace)
+    evaluated = folder.evaluated(outcome)
+    first = next(iter(evaluated), folder)
+    seeds = [each.path.name.removeprefix("seed-") for each in evaluated]
+    traces, left_out = [], 0
+    for seed, each in zip(seeds, evaluated, strict=True):
+        size = 0
+        for trace in _traces(each):
+            size += len(str(trace))
+            if size > MAX_TRACE_CHARS / len(seeds):
+                left_out += 1
+            else:
+                traces.append({**trace, "seed": seed if len(seeds) > 1 else None})
     return _TEMPLATES.get_template("report.html").render(
+        title=content.title(outcome),
         verdict=content.verdict(outcome),
+        names=meanings(outcome["strategies"]),
         sections=content.sections(outcome),
-        plots=plots(outcome, training),
+        plots=plots(outcome, (first.outcome() or outcome).get("training", {})),
         traces=traces,
-        cut_short=size > MAX_TRACE_CHARS,
+        left_out=left_out,
+        seeds=seeds,
         primary=outcome["primary"],
     )
 
@@ -45,16 +52,21 @@ def _traces(folder: RunFolder) -> Iterator[dict[str, Any]]:
         return  # a published run has no text
     questions = {question["id"]: question for question in folder.records("questions")}
     for record in folder.records():
-        if record["strategy"] != "base":
-            question = questions[record["question"]]
-            rounds = [
+        question, corrects = questions[record["question"]], record.get("corrects", True)
+        yield {
+            **{key: record[key] for key in _SHOWN},
+            "question": question["text"],
+            "gold": question["gold"],
+            "tokens": record["usage"]["generated_tokens"],
+            "corrects": corrects,
+            "probes": record.get("probes", []),
+            # Each kind of strategy is shown from one of these, so its text goes in only once.
+            "text": record["text"] if corrects and not record["rounds"] else "",
+            "rounds": [
                 {key: value for key, value in tried.items() if not key.endswith("_ids")}
-                for tried in record["rounds"]
-            ]
-            shown = {key: record[key] for key in _SHOWN}
-            yield {
-                **shown,
-                "question": question["text"],
-                "gold": question["gold"],
-                "rounds": rounds,
-            }
+                for tried in (record["rounds"] if corrects else ())
+            ],
+            "candidates": [
+                {**each, "text": ""} if corrects else each for each in record.get("candidates", ())
+            ],
+        }

@@ -4,10 +4,13 @@ import re
 from collections.abc import Iterable, Sequence
 
 from upturn.report import content
+from upturn.report.names import meanings
 
 
 def render(outcome: content.Outcome) -> str:
-    parts = ["# upturn run", " ".join(content.verdict(outcome))]
+    parts = [f"# {_text(content.title(outcome))}", " ".join(content.verdict(outcome))]
+    names = meanings(outcome["strategies"]).items()
+    parts.append("\n".join(f"- **{_text(name)}**: {meaning}" for name, meaning in names))
     for section in content.sections(outcome):
         parts += [f"## {section.title}", table(section.header, section.rows), section.note]
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -11,6 +11,11 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from upturn.report.content import Outcome
 
+STYLE: Any = {
+    **{"svg.fonttype": "none", "svg.hashsalt": "upturn", "font.size": 9},
+    **{"axes.spines.top": False, "axes.spines.right": False},
+}
+
 
 def plots(outcome: Outcome, training: dict[str, Any]) -> dict[str, str]:
     """By title. A plot with nothing to show is left out."""
@@ -24,9 +29,8 @@ def plots(outcome: Outcome, training: dict[str, Any]) -> dict[str, str]:
         "Threshold": (_thresholds, training, (5, 3.4)),
     }
     found = {}
-    style: Any = {"svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False}
     for title, (draw, data, size) in drawings.items():
-        with matplotlib.rc_context({**style, "svg.hashsalt": title, "font.size": 9}):
+        with matplotlib.rc_context({**STYLE, "svg.hashsalt": title}):
             figure = Figure(size, layout="constrained")
             axes = figure.subplots()
             draw(axes, data)
@@ -49,19 +53,40 @@ def _finish(axes: Axes, x: str, y: str, percent: bool = True) -> None:
 
 
 def _accuracy_against_tokens(axes: Axes, outcome: Outcome) -> None:
-    strategies = outcome["strategies"]
-    for (name, figures), marker in zip(strategies.items(), itertools.cycle("os^Dv<>Xph")):
-        # Its gain added to base, so that a control run on fewer questions stands on the same scale.
-        accuracy = strategies["base"]["accuracy"] + figures["delta"]["mean"]
+    strategies, places = outcome["strategies"], {}
+    for (name, figures), marker in zip(strategies.items(), itertools.cycle("os^Dv<>Ph")):
         pools = [p for key, p in outcome["smaller_pools"].items() if key.startswith(f"{name}@")]
-        axes.plot(
-            [*(pool["tokens_per_answer"] for pool in pools), figures["tokens_per_answer"]],
-            [*(pool["accuracy"] for pool in pools), accuracy],
-            marker="*" if name == outcome["primary"] else marker,
-            markersize=15 if name == outcome["primary"] else 6,
-            fillstyle="none" if figures["ceiling"] else "full",
+        is_partial = figures["questions"] < strategies["base"]["questions"]
+        looks: dict[str, Any] = {"marker": marker, "markersize": 6}
+        if name == "base":
+            looks = {"marker": "X", "markersize": 10, "color": "black", "zorder": 5}
+        elif name == outcome["primary"]:
+            looks = {"marker": "*", "markersize": 16, "zorder": 4}
+        [line] = axes.plot(
+            *(
+                [point[key] for point in (*pools, figures)]
+                for key in ("tokens_per_answer", "accuracy")
+            ),
+            fillstyle="none" if figures["ceiling"] or is_partial else "full",
             linewidth=1 if pools else 0,
-            label=f"{name} (ceiling)" if figures["ceiling"] else name,
+            **looks,
+        )
+        label = name + " (ceiling)" * figures["ceiling"]
+        label += f" ({figures['questions']} questions)" * is_partial
+        places[label] = figures["accuracy"], figures["tokens_per_answer"], line.get_color()
+    # In the margin and in order of height, where no name can hide a point or another name.
+    for rank, label in enumerate(sorted(places, key=lambda label: places[label][0])):
+        accuracy, tokens, colour = places[label]
+        axes.annotate(
+            label,
+            (tokens, accuracy),
+            (1.03, (rank + 0.5) / len(places)),
+            textcoords="axes fraction",
+            color=colour,
+            va="center",
+            weight="bold" if label in ("base", outcome["primary"]) else "normal",
+            parse_math=False,
+            arrowprops={"arrowstyle": "-", "color": colour, "alpha": 0.3, "relpos": (0, 0.5)},
         )
     _finish(axes, "Tokens generated for one answer", "Accuracy")
 

@@ -1,6 +1,9 @@
 """Writes a run's reports, from its outcome or afresh from its records, and copies it to publish."""
 
+import re
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from upturn.common.paths import write_whole
 from upturn.errors import InputError
@@ -11,6 +14,7 @@ from upturn.storage.folder import RunFolder
 
 # A prompt's IDs spell out its question, and a response often repeats it.
 _UNPUBLISHED = {"text", "prompt_ids", "original_ids", "turn_ids", "suffix_ids", "rounds", "options"}
+_FOLDERS = re.compile(r"^(?:~?/|[A-Za-z]:\\)(?:[^/\\\n]*[/\\])*(?=.)")
 
 
 def write_reports(folder: RunFolder, outcome: Outcome) -> None:
@@ -39,7 +43,16 @@ def publish(path: Path, target: Path) -> None:
         copy = RunFolder(target / folder.path.relative_to(path))
         with copy.recording("records") as write:
             for record in folder.records():
-                write({key: value for key, value in record.items() if key not in _UNPUBLISHED})
-        copy.finish(folder.outcome() or outcome)
-    RunFolder(target).finish(outcome)
+                write(_published(record, _UNPUBLISHED))
+        copy.finish(_published(folder.outcome() or outcome))
+    RunFolder(target).finish(_published(outcome))
     rebuild(target)
+
+
+def _published(value: Any, without: Collection[str] = ()) -> Any:
+    """Of a path on this machine, only its last name."""
+    if isinstance(value, dict):
+        return {_published(k): _published(v, without) for k, v in value.items() if k not in without}
+    if isinstance(value, list):
+        return [_published(each, without) for each in value]
+    return _FOLDERS.sub("", value) if isinstance(value, str) else value

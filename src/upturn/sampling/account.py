@@ -5,7 +5,7 @@ from typing import Any
 from upturn.method.actions import restart_action
 from upturn.response import Candidate, Response, Round, Usage
 from upturn.sampling.episode import Episode
-from upturn.sampling.trace import Decision, Trace
+from upturn.sampling.trace import Decision, Probe, Trace
 
 
 def response_of(episode: Episode, decision: Decision, strategy: str) -> Response:
@@ -19,6 +19,7 @@ def response_of(episode: Episode, decision: Decision, strategy: str) -> Response
         if trace not in probes or trace is chosen or (trace.answer and trace.parent in ended)
     ]
     first, *later = traces
+    places = {episode.number_of(trace): place for place, trace in enumerate(traces)}
     rounds = {trace: _round(episode, decision, first, trace) for trace in later}
     standing = rounds.get(chosen)
     generated = sum(writing.tokens + writing.overshoot for writing in ended.values())
@@ -52,15 +53,17 @@ def response_of(episode: Episode, decision: Decision, strategy: str) -> Response
                 action=trace.action.name if trace.action else "draft",
                 thinking=trace.thinks,
                 chosen=trace is chosen,
+                text=_own_text(trace, trace.tokens),
             )
             for trace in traces
         ],
         probes=[
-            {"at": trace.action.cut, "answer": probe.answer, "confidence": probe.confidence}
+            {**probe_record(probe), "candidate": places.get(episode.number_of(trace.parent))}
             for trace, probe in probes.items()
-            if trace.action
+            if trace.parent
         ],
-        lacks=["logprobs"] if blind or first.mean_logprob is None else [],
+        lacks=["logprobs"] * (blind or first.mean_logprob is None)
+        + ["token_ids"] * episode.models.source.info.as_text,
         usage=Usage(
             prompt_tokens=sum(map(len, {trace.rollout.prompt_ids for trace in ended}))
             + sum(len(trace.action.inserted_ids) for trace in ended if trace.action),
@@ -71,6 +74,18 @@ def response_of(episode: Episode, decision: Decision, strategy: str) -> Response
             overshoot_tokens=sum(writing.overshoot for writing in ended.values()),
         ),
     )
+
+
+def probe_record(probe: Probe) -> dict[str, Any]:
+    assert probe.trace.parent and probe.trace.action
+    at = probe.trace.action.cut
+    place = {"at": at, "character": len(_own_text(probe.trace.parent, at))}
+    return {**place, "answer": probe.answer, "confidence": probe.confidence}
+
+
+def _own_text(trace: Trace, end: int) -> str:
+    start = trace.action.start if trace.action else 0
+    return "".join(trace.rollout.generation.transcript.pieces[start:end])
 
 
 def _round(episode: Episode, decision: Decision, first: Trace, trace: Trace) -> Round:

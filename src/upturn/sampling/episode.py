@@ -1,24 +1,30 @@
 """One question on its way to an answer. A strategy is plain code over an `Episode`."""
 
+from __future__ import annotations
+
 import itertools
+import math
 import threading
+import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from upturn.engines.protocol import GREEDY, Chunk, Request, Sampling, TokenIds
 from upturn.errors import EngineError, InputError
-from upturn.method.actions import Action, probe_action
-from upturn.sampling.models import Models
+from upturn.method.actions import PROBE_TOKENS, Action, probe_action
 from upturn.sampling.probes import probe_request, read_probe
-from upturn.sampling.reader import Features
-from upturn.sampling.reasoner import Prompt, Rollout
 from upturn.sampling.redirects import closing_action, turn_at_end
 from upturn.sampling.stream import Stream
 from upturn.sampling.trace import Decision, Ending, Probe, Trace
 from upturn.sampling.writing import CHECKPOINT_TOKENS, Watcher, Writing
 from upturn.text.decoding import Decoder
+
+if TYPE_CHECKING:  # so that a replay loads no torch
+    from upturn.sampling.models import Models
+    from upturn.sampling.reader import Features
+    from upturn.sampling.reasoner import Prompt, Rollout
 
 # Stands between an answer in the kept text and a new ending, which may give another.
 REVISION_NOTE = "(What follows replaces the answer above.)\n\n"
@@ -29,11 +35,18 @@ Order = Callable[[int], int]  # the number of the first, second, ... sample that
 
 
 class Observer(Protocol):
-    def __call__(self, prompt_ids: TokenIds, lead: Sequence[str], final: bool) -> Watcher:
-        """Hears of each trace but a probe, with the text that it follows.
+    """It hears on the strategy's thread, as the strategy reads."""
+
+    def opened(
+        self, number: int, prompt_ids: TokenIds, lead: Sequence[str], final: bool
+    ) -> Watcher:
+        """For each trace but a probe, with the text that it follows.
 
         A `final` one is sure to be returned, and so may be shown as it comes.
         """
+
+    def probed(self, number: int, probe: Probe) -> None:
+        """`number` is that of the trace."""
 
 
 class Episode:
@@ -47,8 +60,9 @@ class Episode:
         order: Order = int,
         given: Rollout | None = None,
         observer: Observer | None = None,
+        limit: float = math.inf,
     ) -> None:
-        """A `given` response is the first draft."""
+        """A `given` response is the first draft. All writings together stay within `limit`."""
         self.models = models
         self.prompt = prompt
         self.budget = models.recipe.max_tokens  # of one trace
@@ -62,11 +76,31 @@ class Episode:
         self._unstarted: list[Writing] = []
         self._lock = threading.Lock()
         self._abandoned = False
+        self._limit = limit
+        self._numbers: weakref.WeakKeyDictionary[Trace, int] = weakref.WeakKeyDictionary()
 
     @property
     def spent(self) -> int:
         """The tokens read so far. An overshoot depends on timing, so no decision may see it."""
         return sum(writing.tokens for writing in self.writings)
+
+    @property
+    def _room(self) -> float:
+        promised = (w.tokens if w.trace else w.stream.request.max_tokens for w in self.writings)
+        return self._limit - sum(promised)
+
+    def number_of(self, trace: Trace) -> int:
+        """The place in `writings` of the one that it is, or is a beginning of."""
+        return self._numbers[trace]
+
+    def can_draft(self, thinking: bool = True, sampling: Sampling | None = None) -> bool:
+        """Whether such a draft could be a new one, and has room beside its probes."""
+        if self.writings and self._room < 2 * self.budget + PROBE_TOKENS:
+            return False
+        prompt_ids = self.prompt.ids if thinking else self.prompt.ids_without_thinking
+        return (sampling or self._reasoner.sampling).temperature > 0 or not any(
+            ids == prompt_ids and not used.temperature for ids, used in self._used
+        )
 
     def draft(
         self, thinking: bool = True, sampling: Sampling | None = None, final: bool = False
@@ -140,6 +174,8 @@ class Episode:
         stream = Stream(self.models.source, probe_request(reasoner, before, action))
         writing = self._open(stream, build, None)
         writing.finish()
+        if self._observer:
+            self._observer.probed(self.number_of(trace), self.probes[writing])
         return self.probes[writing]
 
     def answered(self, trace: Trace) -> Trace:
@@ -162,12 +198,7 @@ class Episode:
     def run(self, strategy: Strategy) -> Decision:
         """Whatever the strategy leaves open is stopped."""
         try:
-            decision = strategy(self)
-            if not (isinstance(decision, Decision) and isinstance(decision.trace, Trace)):
-                raise InputError(
-                    "A strategy must return an upturn.Decision of a trace, and this one "
-                    f"returned {repr(decision)[:80]}."
-                )
+            decision = checked_decision(strategy(self), Trace)
             for writing in self.writings:
                 writing.stop()
             return decision
@@ -198,14 +229,22 @@ class Episode:
         final: bool = False,
         is_given: bool = False,
     ) -> Writing:
-        prompt_ids, watcher = stream.request.prompt_ids, None
+        if stream.request.max_tokens > self._room:
+            raise InputError(f"This answer would pass the limit of {self._limit} tokens.")
+        prompt_ids, watcher, number = stream.request.prompt_ids, None, len(self.writings)
         if self._observer and lead is not None and not is_given:
-            watcher = self._observer(prompt_ids[: len(prompt_ids) - len(lead)], lead, final)
+            opening = prompt_ids[: len(prompt_ids) - len(lead)]
+            watcher = self._observer.opened(number, opening, lead, final)
+
+        def numbered(chunk: Chunk, pieces: Sequence[str] | None) -> Trace:
+            self._numbers[trace := build(chunk, pieces)] = number
+            return trace
+
         context = prompt_ids[-min(len(lead), _CONTEXT_TOKENS) :] if lead else ()
         decoder = Decoder(self._reasoner.chat.decode, context)
         in_segments = self.models.source.engine.info.in_segments
         writing = Writing(
-            stream, build, decoder, self._start_others, in_segments, watcher, is_given
+            stream, numbered, decoder, self._start_others, in_segments, watcher, is_given
         )
         with self._lock:
             if self._abandoned:
@@ -231,6 +270,15 @@ class Episode:
             bridge += REVISION_NOTE
         bridge += chat.thinking.opening_text * action.ending_in_think
         return [*kept, bridge, *itertools.repeat("", len(action.inserted_ids) - 1)]
+
+
+def checked_decision(decision: object, kind_of_trace: type) -> Decision:
+    if not (isinstance(decision, Decision) and isinstance(decision.trace, kind_of_trace)):
+        raise InputError(
+            "A strategy must return an upturn.Decision of a trace, and this one "
+            f"returned {repr(decision)[:80]}."
+        )
+    return decision
 
 
 def _ending(chunk: Chunk) -> Ending:

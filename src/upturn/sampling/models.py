@@ -21,6 +21,7 @@ from upturn.sampling.reasoner import Reasoner, Rollout
 from upturn.sampling.stream import Source
 from upturn.storage.archive import Archive
 from upturn.storage.heads import SavedHeads
+from upturn.storage.rule import SavedRule
 from upturn.storage.samples import Samples
 from upturn.storage.store import Store
 from upturn.tasks.verify import Verifier
@@ -48,15 +49,24 @@ class Models:
             self._add_encoder(recipe, reasoner)
 
     @classmethod
-    def without_heads(cls, settings: Mapping[str, Any], runtime: Runtime) -> Self:
-        """What `settings` leave open, the model decides. There is no encoder."""
+    def without_heads(
+        cls, settings: Mapping[str, Any], runtime: Runtime, fitted: SavedRule | None = None
+    ) -> Self:
+        """What `settings` and a fitted rule leave open, the model decides. There is no encoder."""
         check_engine(runtime)
+        settings = {**(fitted.asking if fitted else {}), **settings}
         asked = Recipe().but(settings)
         checkpoint = Checkpoint.open(asked.model, runtime.trust_remote_code)
         chat = Chat(checkpoint.tokenizer, asked.template_options, asked.thinking)
         recipe = Recipe().but({**settings_for(checkpoint, chat), **settings})
         models = cls(recipe, runtime, with_encoder=False)
         models._budget_may_shrink = "max_tokens" not in settings
+        if fitted and fitted.recipe.model != models.recipe.model:
+            log.warning(
+                "This rule was fitted to %s. With %s it may not transfer.",
+                fitted.recipe.model,
+                models.recipe.model,
+            )
         return models
 
     def _add_encoder(self, recipe: Recipe, reasoner: Checkpoint) -> None:

@@ -1,11 +1,16 @@
 """Asks a trace for its answer now, and reads the reply."""
 
+from __future__ import annotations
+
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from upturn.engines.protocol import GREEDY, Chunk, Request
 from upturn.method.actions import Action
-from upturn.sampling.reasoner import Reasoner, Rollout
 from upturn.tasks.extract import last_box
+
+if TYPE_CHECKING:  # so that a replay loads no torch
+    from upturn.sampling.reasoner import Reasoner, Rollout
 
 
 def probe_request(reasoner: Reasoner, rollout: Rollout, action: Action) -> Request:

@@ -120,17 +120,27 @@ class Reasoner:
                 f"the {context}-token context of {owner}. Lower --max-tokens."
             )
 
-    def prompt(self, question: str | Messages, today: date | None = None) -> Prompt:
-        ids = self.prompt_ids(question, today)
+    def prompt(
+        self,
+        question: str | Messages,
+        today: date | None = None,
+        asked: Mapping[str, Any] | None = None,
+    ) -> Prompt:
+        """`asked` are one request's template options."""
+        ids = self.prompt_ids(question, today, True, asked)
         text = question if isinstance(question, str) else question[-1]["content"]
         if not self.chat.thinking.opened_by:
             return Prompt(text, ids, ids)
-        direct = self.prompt_ids(question, today, thinking=False)
+        direct = self.prompt_ids(question, today, False, asked)
         # The few tokens that turn thinking off may be what a full context has no room for.
         return Prompt(text, ids, direct if self._has_room(direct) else ids)
 
     def prompt_ids(
-        self, question: str | Messages, today: date | None = None, thinking: bool = True
+        self,
+        question: str | Messages,
+        today: date | None = None,
+        thinking: bool = True,
+        asked: Mapping[str, Any] | None = None,
     ) -> TokenIds:
         """Without `today`, a template that prints the date gets a fixed one."""
         messages = (
@@ -154,7 +164,7 @@ class Reasoner:
                 f"context of {self._context_owner}."
             )
         last = {"role": "user", "content": question + self.recipe.prompt_suffix}
-        ids = self.chat.prompt_ids([*messages[:-1], last], today, thinking)
+        ids = self.chat.prompt_ids([*messages[:-1], last], today, thinking, asked)
         if thinking and not self._has_room(ids):
             raise InputError(
                 f"A prompt of {len(ids)} tokens and a budget of {self.recipe.max_tokens} exceed "

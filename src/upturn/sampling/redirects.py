@@ -1,11 +1,16 @@
 """Actions at the end of a trace that is still being written."""
 
+from __future__ import annotations
+
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from upturn.errors import InputError
 from upturn.method.actions import Action, turn_action
 from upturn.method.cuts import Boundary
-from upturn.sampling.reasoner import Reasoner, Rollout
+
+if TYPE_CHECKING:  # so that a replay loads no torch
+    from upturn.sampling.reasoner import Reasoner, Rollout
 
 
 def closing_action(reasoner: Reasoner, rollout: Rollout) -> Action:

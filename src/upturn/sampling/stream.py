@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from upturn.common.meter import Meter
-from upturn.engines.protocol import Cancel, Chunk, Engine, FinishReason, Request
+from upturn.engines.protocol import Cancel, Chunk, Engine, EngineInfo, FinishReason, Request
 from upturn.errors import UpturnError
 from upturn.storage.samples import Samples
 
@@ -17,6 +17,11 @@ class Source:
     engine: Engine
     samples: Samples | None = None
     meter: Meter = field(default_factory=Meter)
+
+    @property
+    def info(self) -> EngineInfo:
+        """The engine's, with the identity under which its samples are stored."""
+        return self.samples.info if self.samples else self.engine.info
 
     def stored(self, request: Request) -> list[Chunk]:
         """Those of its samples that need no more generation."""

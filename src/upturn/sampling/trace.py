@@ -1,12 +1,16 @@
 """A response as a strategy sees it, and what a strategy gives back."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from upturn.method.actions import Action
-from upturn.sampling.reasoner import Rollout
+
+if TYPE_CHECKING:  # so that a replay loads no torch
+    from upturn.sampling.reasoner import Rollout
 
 # By the model, by the budget, by the strategy, or on an answer that was asked for.
 Ending = Literal["finished", "cut_off", "stopped", "forced"]
@@ -18,7 +22,7 @@ class Trace:
     shown: Sequence[str]  # the text that a reader gets for each token; an inserted turn has none
     ending: Ending
     thinks: bool  # whether its prompt lets the model think
-    parent: "Trace | None" = None
+    parent: Trace | None = None
     action: Action | None = None  # what was done to the parent
 
     @property
@@ -28,6 +32,10 @@ class Trace:
     @property
     def answer(self) -> str | None:
         return self.rollout.generation.answer
+
+    @property
+    def answer_source(self) -> str:
+        return self.rollout.generation.answer_source
 
     @property
     def token_ids(self) -> tuple[int, ...]:

@@ -121,5 +121,5 @@ class Writing:
 
 def _last_break(trace: Trace, own_tokens: int, within: int) -> int:
     """Counted in the writing's own tokens, which are the trace's last."""
-    inherited = trace.tokens - own_tokens
-    return trace.rollout.generation.transcript.last_break(min(within, own_tokens)) - inherited
+    inherited, within = trace.tokens - own_tokens, min(within, own_tokens, CHECKPOINT_TOKENS)
+    return trace.rollout.generation.transcript.last_break(within) - inherited

@@ -5,17 +5,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from upturn.corrector import Corrector
 from upturn.engines.protocol import TokenIds
-from upturn.errors import InputError
 from upturn.response import Response
-from upturn.sampling.episode import Strategy
-from upturn.sampling.reasoner import Prompt
+from upturn.sampling.account import probe_record
+from upturn.sampling.trace import Probe
 from upturn.sampling.writing import Watcher
 from upturn.server.channels import CONTENT, REASONING, Channels
-from upturn.server.wire import UpturnOptions
+from upturn.server.policy import Treatment
+from upturn.server.wire import ChatRequest
 from upturn.strategies.correct import Correct
-from upturn.strategies.single import Single
+from upturn.tasks.extract import extract
+
+EVENT = "upturn_event"
+_PUBLIC = (
+    *("gate_score", "corrected", "action", "cut", "reason", "answer", "answer_source"),
+    *("strategy", "confidence", "candidates", "lacks", "usage"),
+)
 
 
 @dataclass(frozen=True)
@@ -27,27 +32,34 @@ class Finished:
 
 
 class Choice:
+    """It is its episode's `Observer`. `show` gets a delta's fields, or none at the first token."""
+
     def __init__(
         self,
-        corrector: Corrector,
-        prompt: Prompt,
-        stops: Sequence[str],
-        options: UpturnOptions,
-        show: Callable[[str, str], None],
+        treatment: Treatment,
+        seed: int,
+        request: ChatRequest,
+        show: Callable[[dict[str, Any]], None],
     ) -> None:
-        self._corrector = corrector.but(strategy=_as_asked(corrector.strategy, options))
-        self._stops, self._show = stops, show
+        self._treatment, self._show = treatment, show
+        self._corrector = corrector = treatment.corrector.following({}, seed)
+        self._options = options = request.upturn
+        self._stops = request.stop
         self._chat = corrector.models.reasoner.chat
         self._shows_draft = options.stream_draft and options.enabled and not options.draft_ids
+        # With heads, the thinking that a correction drops is held back like the rest.
+        self._shows_thinking = not (isinstance(corrector.strategy, Correct) or options.stream_draft)
         self._hides_thinking = options.stream_draft and options.enabled
+        self._last_thinker: int | None = None  # the trace whose thinking was last shown live
         self._draft: Channels | None = None  # while the first draft is shown as it comes
         self._channels: Channels | None = None  # of the response, once it is known
         self._message: dict[str, str] = defaultdict(str)
         self._num_fed = 0  # characters of the response that have gone to its channels
+        self._has_begun = False
         # In the episode's account, but not written for this request.
         self._unwritten = len(options.draft_ids or ())
-        self._episode = self._corrector.episode(
-            prompt, given=options.draft_ids, observer=self._watch
+        self._episode = corrector.episode(
+            treatment.prompt, given=options.draft_ids, observer=self, limit=treatment.limit
         )
 
     def run(self) -> Finished:
@@ -62,6 +74,14 @@ class Choice:
         self._send(channels.feed("", last=True))
         if response.answer is not None:
             self._send(channels.last_thought_as_content())
+        if self._treatment.is_chat:
+            response = replace(response, answer=None, answer_source="none")
+            if self._corrector.heads:  # as a server with heads has always said it
+                response = replace(response, reason="no_answer", gate_score=0.0)
+        elif channels.stopped:
+            sent = extract(self._message[CONTENT], self._corrector.models.recipe.extractor)
+            answer, source = (sent.text, sent.source) if sent else (None, "none")
+            response = replace(response, answer=answer, answer_source=source)
         reason = "stop" if channels.stopped else response.finish_reason
         generated = response.usage.generated_tokens - self._unwritten
         return Finished({CONTENT: "", **self._message}, reason, generated, response)
@@ -69,7 +89,9 @@ class Choice:
     def abandon(self) -> None:
         self._episode.abandon()
 
-    def _watch(self, prompt_ids: TokenIds, lead: Sequence[str], final: bool) -> Watcher:
+    def opened(
+        self, number: int, prompt_ids: TokenIds, lead: Sequence[str], final: bool
+    ) -> Watcher:
         self._end_draft()
         draft = None
         if final:
@@ -79,19 +101,39 @@ class Choice:
         if self._shows_draft:
             draft = self._draft = self._new_channels(prompt_ids)
             self._shows_draft = False
-        stops = self._new_channels(prompt_ids)
-        stops.skip(lead)
+        own = self._new_channels(prompt_ids)
+        own.skip(lead)
 
         def watch(piece: str) -> bool:
-            stops.feed(piece)
+            if not self._has_begun:
+                self._has_begun = True
+                self._show({})
+            self._tell({"trace": number, "text": piece})
+            parts = own.feed(piece)
             if final:
                 self._feed(piece)
+            elif self._shows_thinking:
+                self._show_thinking(number, parts)
             if draft and draft is self._draft:
                 self._show_draft(draft.feed(piece))
-            self._unwritten += stops.stopped  # the stop token that then ends the trace
-            return stops.stopped
+            self._unwritten += own.stopped  # the stop token that then ends the trace
+            return own.stopped
 
         return watch
+
+    def probed(self, number: int, probe: Probe) -> None:
+        self._tell({"trace": number, "probe": probe_record(probe)})
+
+    def _tell(self, event: dict[str, Any]) -> None:
+        if self._options.events:
+            self._show({EVENT: event})
+
+    def _show_thinking(self, number: int, parts: list[tuple[str, str]]) -> None:
+        for channel, part in parts:
+            if channel == REASONING:
+                gap = "\n\n" * (self._last_thinker not in (None, number))
+                self._last_thinker, self._hides_thinking = number, True
+                self._show({REASONING: gap + part})
 
     def _end_draft(self) -> None:
         if self._draft:
@@ -100,7 +142,7 @@ class Choice:
 
     def _show_draft(self, parts: list[tuple[str, str]]) -> None:
         for _, part in parts:
-            self._show(REASONING, part)
+            self._show({REASONING: part})
 
     def _feed(self, piece: str) -> None:
         assert self._channels
@@ -110,39 +152,20 @@ class Choice:
     def _send(self, parts: list[tuple[str, str]]) -> None:
         for channel, part in parts:
             self._message[channel] += part
-            # The thinking in a draft that was shown live is not shown twice.
+            # Thinking that was shown live is not shown twice.
             if channel == CONTENT or not self._hides_thinking:
-                self._show(channel, part)
+                self._show({channel: part})
 
     def _new_channels(self, prompt_ids: TokenIds) -> Channels:
         chat = self._chat
         return Channels(chat.thinking, chat.markers, self._stops, chat.opens_think(prompt_ids))
 
 
-def _as_asked(strategy: Strategy, options: UpturnOptions) -> Strategy:
-    if not options.enabled:
-        return Single("disabled")
-    if not isinstance(strategy, Correct):
-        if options.cut is not None:
-            raise InputError("upturn.cut needs a server that runs the strategy correct.")
-        return strategy
-    if options.cut is not None:
-        return strategy.cutting_at(options.cut)
-    # Ordinary chat has no answer to judge, and is no mistake.
-    return replace(strategy, pass_unanswered=True)
-
-
 def summary(response: Response, trace: bool) -> dict[str, Any]:
     """The `upturn` object of a reply."""
     fields = response.to_dict()
-    public: tuple[str, ...] = (
-        "gate_score",
-        "corrected",
-        "action",
-        "cut",
-        "reason",
-        "answer",
-        "answer_source",
-    )
-    public += ("strategy", "confidence", "candidates", "lacks")
-    return fields if trace else {name: fields[name] for name in public}
+    if trace:
+        return fields
+    for candidate in fields["candidates"]:
+        del candidate["text"]
+    return {name: fields[name] for name in _PUBLIC}

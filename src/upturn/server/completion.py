@@ -5,16 +5,15 @@ import json
 import logging
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from concurrent.futures import Executor
-from datetime import date
 from functools import partial
 from typing import Any
 
 from upturn.common.hashing import digest
-from upturn.corrector import Corrector
-from upturn.errors import EngineError, InputError
-from upturn.server.choice import Choice, Finished, summary
+from upturn.errors import EngineError, InputError, UpstreamError
+from upturn.server.choice import EVENT, Choice, Finished, summary
+from upturn.server.policy import Policy
 from upturn.server.wire import ApiError, ChatRequest
 
 log = logging.getLogger(__name__)
@@ -22,55 +21,47 @@ log = logging.getLogger(__name__)
 KEEP_ALIVE_SECONDS = 5.0
 
 Json = dict[str, Any]
-Event = tuple[int, dict[str, str] | Finished | Exception]  # with its choice's index
+Event = tuple[int, Json | Finished | Exception]  # with its choice's index
 
 
 class Completion:
     """Making one checks the request against the model. Nothing runs until `start`."""
 
     def __init__(
-        self, corrector: Corrector, request: ChatRequest, loop: asyncio.AbstractEventLoop
+        self, policy: Policy, request: ChatRequest, loop: asyncio.AbstractEventLoop
     ) -> None:
         self.request = request
+        self.treatment = policy.treatment(request)
         self.finished: dict[int, Finished] = {}
         self.status = 499  # until it ends otherwise, the client has left
         self._loop = loop
         self._events: asyncio.Queue[Event] = asyncio.Queue()
-        models = corrector.models
+        self._early: list[Event | None] = []  # heard before the stream began
         self._head = {
             "id": f"chatcmpl-{secrets.token_hex(12)}",
             "created": int(time.time()),
-            "model": models.reasoner.checkpoint.name,
+            "model": policy.corrector.models.reasoner.checkpoint.name,
         }
         seed = secrets.randbits(63) if request.seed is None else request.seed
         seeds = [seed, *(int(digest(seed, index)[:15], 16) for index in range(1, request.n))]
-        views = [corrector.following(request.recipe_changes(), each) for each in seeds]
-        self._prompt = views[0].models.reasoner.prompt(
-            [m.for_template() for m in request.messages], date.today()
-        )
         self._choices = [
-            Choice(
-                view,
-                self._prompt,
-                request.stop,
-                request.upturn,
-                partial(self._show, index),
-            )
-            for index, view in enumerate(views)
+            Choice(self.treatment, each, request, partial(self._show, index))
+            for index, each in enumerate(seeds)
         ]
 
-    def start(self, threads: Executor, on_choice_end: Callable[[], None]) -> None:
+    def start(self, threads: Executor) -> None:
         def run(index: int) -> None:
-            result: Finished | Exception
             try:
-                result = self._choices[index].run()
+                self._post((index, self._choices[index].run()))
             except Exception as error:
-                result = error
-            self._loop.call_soon_threadsafe(on_choice_end)
-            self._post((index, result))
+                self._post((index, error))
 
         for index in range(len(self._choices)):
             threads.submit(run, index)
+
+    async def begun(self) -> None:
+        """Waits for the first token, or for one silence."""
+        self._early = [await anext(self._progress())]
 
     def abandon(self) -> None:
         for choice in self._choices:
@@ -111,7 +102,11 @@ class Completion:
                     yield chunk(
                         [{"index": event[0], "delta": {}, **ending}], upturn=ending["upturn"]
                     )
-                elif isinstance(event[1], dict):
+                elif isinstance(event[1], dict) and EVENT in event[1]:
+                    yield chunk(
+                        [{"index": event[0], "delta": {}, "finish_reason": None}], **event[1]
+                    )
+                elif isinstance(event[1], dict) and event[1]:
                     yield delta(event[0], event[1])
             if self.request.stream_options.include_usage:
                 yield chunk([], usage=self.usage())
@@ -121,9 +116,9 @@ class Completion:
 
     def usage(self) -> Json:
         usages = [done.response.usage for done in self.finished.values()]
-        # The choices share their prompt, which is billed once.
+        # The choices share their first prompt, which is billed once.
         prompt = sum(usage.prompt_tokens for usage in usages)
-        prompt -= len(self._prompt.ids) * (len(usages) - 1)
+        prompt -= len(self.finished[0].response.prompt_ids) * (len(usages) - 1)
         generated = sum(done.generated_tokens for done in self.finished.values())
         return {
             "prompt_tokens": prompt,
@@ -137,6 +132,8 @@ class Completion:
 
     async def _progress(self) -> AsyncIterator[Event | None]:
         """Events until every choice has ended, and None after each silence."""
+        while self._early:
+            yield self._early.pop()
         while len(self.finished) < len(self._choices):
             try:
                 async with asyncio.timeout(KEEP_ALIVE_SECONDS):
@@ -157,9 +154,9 @@ class Completion:
         upturn = summary(done.response, self.request.upturn.trace)
         return {"finish_reason": done.finish_reason, "logprobs": None, "upturn": upturn}
 
-    def _show(self, index: int, channel: str, text: str) -> None:
+    def _show(self, index: int, fields: Json) -> None:
         if self.request.stream:
-            self._post((index, {channel: text}))
+            self._post((index, fields))
 
     def _post(self, event: Event) -> None:
         self._loop.call_soon_threadsafe(self._events.put_nowait, event)
@@ -171,7 +168,9 @@ def as_api_error(error: Exception) -> ApiError:
         return ApiError(400, code, str(error))
     # Neither message reaches the log whole: another server's error may quote the prompt.
     if isinstance(error, EngineError):
-        log.error("The engine failed: %.60s", error)
+        log.error("The engine failed: %.60s", str(error).partition(": ")[0])
+        if isinstance(error, UpstreamError) and error.said:
+            return ApiError(error.status, "upstream_error", error.said)
         return ApiError(502, "engine_error", "The engine failed. Try again.")
     log.error("A request failed with %s.", type(error).__name__)
     return ApiError(500, "internal_error", "The server failed.")

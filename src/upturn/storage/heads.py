@@ -10,17 +10,10 @@ from pydantic import Field
 from upturn.common.hashing import digest
 from upturn.common.paths import write_whole
 from upturn.config import Count, Recipe, Settings
-from upturn.engines.checkpoint import download
 from upturn.errors import InputError
 from upturn.method.heads import Heads
-from upturn.storage.formats import read_versioned, write_json
-
-# Version 2 added settings, whose defaults are what version 1 meant.
-HEADS_VERSION = 2
-CARD_FILE, WEIGHTS_FILE = "heads.json", "heads.safetensors"
-
-_BUILT_IN_FOLDER = Path(__file__).parent.parent / "builtin"
-BUILT_IN = {name: _BUILT_IN_FOLDER / name for name in ("default", "paper")}
+from upturn.storage.formats import write_json
+from upturn.storage.locate import CARD_FILE, WEIGHTS_FILE, WEIGHTS_VERSION, read_card
 
 
 def new_heads(recipe: Recipe, width: int, seed: int = 0) -> Heads:
@@ -30,7 +23,7 @@ def new_heads(recipe: Recipe, width: int, seed: int = 0) -> Heads:
 
 
 class Card(Settings):
-    format_version: int = HEADS_VERSION
+    format_version: int = WEIGHTS_VERSION
     recipe: Recipe
     width: Count
     encoder_hash: str
@@ -50,8 +43,13 @@ class SavedHeads:
     @classmethod
     def load(cls, source: str | Path) -> "SavedHeads":
         """`source` is a built-in name, a folder of heads or of a run, or a Hub ID."""
-        folder = _locate(source)
-        card = Card.checked(read_versioned(folder / CARD_FILE, HEADS_VERSION))
+        folder, content = read_card(source)
+        if "rule" in content:
+            raise InputError(
+                f"The heads {source} are a rule for auto, and have no gate or cut policy. Use "
+                "--strategy auto, or heads from upturn train."
+            )
+        card = Card.checked(content)
         try:
             weights = safetensors.torch.load_file(folder / WEIGHTS_FILE)
             heads = new_heads(card.recipe, card.width)
@@ -64,7 +62,9 @@ class SavedHeads:
 
     def save(self, folder: Path) -> None:
         write_whole(folder / WEIGHTS_FILE, safetensors.torch.save(self.heads.state_dict()))
-        write_json(folder / CARD_FILE, {**self.card.model_dump(), "format_version": HEADS_VERSION})
+        write_json(
+            folder / CARD_FILE, {**self.card.model_dump(), "format_version": WEIGHTS_VERSION}
+        )
 
     @property
     def fingerprint(self) -> str:
@@ -75,18 +75,3 @@ class SavedHeads:
 def folder_name(strategy: str) -> str:
     """Where, in a run's folder, a strategy's heads lie."""
     return "heads" if strategy == "upturn" else f"heads-{strategy}"
-
-
-def _locate(source: str | Path) -> Path:
-    if source in BUILT_IN:
-        return BUILT_IN[str(source)]
-    path = Path(source).expanduser()
-    for folder in (path, path / "heads"):
-        if (folder / CARD_FILE).is_file():
-            return folder
-    if path.exists():
-        raise InputError(f"{path} holds no {CARD_FILE}. A run of several seeds has it in seed-N.")
-    name, _, revision = str(source).partition("@")
-    if name.count("/") != 1:
-        raise InputError(f"No heads at {source}. The built-in ones are {' and '.join(BUILT_IN)}.")
-    return download(name, revision or None, [CARD_FILE, WEIGHTS_FILE], kind="heads")

@@ -35,6 +35,10 @@ CREATE TABLE IF NOT EXISTS longest (  -- an index, which an earlier upturn can d
     any_budget TEXT PRIMARY KEY,
     key TEXT NOT NULL         -- of the generation that goes furthest into that sample
 );
+CREATE TABLE IF NOT EXISTS servers (  -- likewise
+    identity TEXT PRIMARY KEY,
+    weights TEXT NOT NULL     -- the first that were seen behind it
+);
 PRAGMA user_version = {STORE_VERSION};
 """
 
@@ -117,6 +121,10 @@ class Store:
         known = self.longest(any_budget, whole.sample)
         if _goes_on_from(known and known[1], whole):
             self._run("INSERT OR REPLACE INTO longest VALUES (?, ?)", [any_budget, key])
+
+    def first_weights(self, identity: str, weights: str) -> str:
+        self._run("INSERT OR IGNORE INTO servers VALUES (?, ?)", [identity, weights])
+        return str(self._run("SELECT weights FROM servers WHERE identity = ?", [identity])[0])
 
     def features(self, key: str, width: int) -> np.ndarray | None:
         row = self._run("SELECT vectors FROM features WHERE key = ?", [key])

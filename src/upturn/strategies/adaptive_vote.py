@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from upturn.gates.votes import chance_of_lead, grouped
+from upturn.gates.votes import Votes
 from upturn.method.actions import PROBE_TOKENS
 from upturn.sampling.episode import Episode
-from upturn.sampling.trace import Decision, Trace
+from upturn.sampling.trace import Decision
 
 
 @dataclass(frozen=True)
@@ -14,17 +14,14 @@ class AdaptiveVote:
     min_confidence: float = 0.95
 
     def __call__(self, episode: Episode) -> Decision:
-        traces: list[Trace] = []
-        while True:
-            traces.append(episode.answered(episode.draft().finish()))
-            groups = grouped(traces, episode.same)
-            lead = chance_of_lead(groups)
-            if groups and lead >= self.min_confidence:
-                return Decision(groups[0][0], "agreed", lead)
-            if len(traces) == self.samples:
-                if not groups:
-                    return Decision(traces[0], "no_answer", 0.0)
-                return Decision(groups[0][0], "voted", lead)
+        votes = Votes(episode.same)
+        while len(votes.traces) < self.samples and episode.can_draft():
+            votes.add(episode.answered(episode.draft().finish()))
+            if votes.chance_of_lead >= self.min_confidence and votes.leading:
+                return Decision(votes.leading[0], "agreed", votes.chance_of_lead)
+        if not votes.leading:
+            return Decision(votes.traces[0], "no_answer", 0.0)
+        return Decision(votes.leading[0], "voted", votes.chance_of_lead)
 
     def allowance(self, budget: int) -> int:
         return self.samples * (budget + PROBE_TOKENS)

@@ -3,28 +3,30 @@
 import dataclasses
 import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from upturn.common.loading import load_object
 from upturn.config import STRATEGIES, Recipe, Tactics
-from upturn.engines.checkpoint import Checkpoint
 from upturn.errors import InputError
-from upturn.gates.trained import TrainedHeads
-from upturn.method.heads import Heads
+from upturn.method.rule import Rule
 from upturn.sampling.episode import Strategy
-from upturn.storage.heads import SavedHeads
+from upturn.storage.locate import is_rule, read_card
 from upturn.strategies.adaptive_vote import AdaptiveVote
 from upturn.strategies.auto import EFFORTS, Auto
 from upturn.strategies.confident_answer import ConfidentAnswer
 from upturn.strategies.correct import Correct
-from upturn.strategies.force import Force
+from upturn.strategies.force import Force, ThinkingOff
 from upturn.strategies.single import Single
 from upturn.strategies.stable_answer import StableAnswer
 from upturn.strategies.vote import Vote
 
+if TYPE_CHECKING:  # so that a replay loads no torch
+    from upturn.gates.trained import TrainedHeads
+
 _BUILT_IN: dict[str, Any] = {
     "single": Single,
     "force": Force,
+    "thinking_off": ThinkingOff,
     "confident_answer": ConfidentAnswer,
     "stable_answer": StableAnswer,
     "vote": Vote,
@@ -63,6 +65,13 @@ class Choice:
             ) from error
         return found
 
+    @classmethod
+    def built_in(cls, name: str) -> "Choice":
+        """For a name that may come from anyone, and so must import nothing."""
+        if name not in _BUILT_IN:
+            raise InputError(f"Unknown strategy {name[:40]!r}. Use {', '.join(STRATEGIES)}.")
+        return cls(name, _BUILT_IN[name])
+
     @property
     def reads(self) -> set[str]:
         if not (inspect.isclass(self.source) and dataclasses.is_dataclass(self.source)):
@@ -70,9 +79,15 @@ class Choice:
         names = {each.name for each in dataclasses.fields(self.source)}
         return names | ({"effort"} if "token_price" in names else set())
 
-    def make(self, settings: Mapping[str, Any], heads: Heads | None, recipe: Recipe) -> Strategy:
+    def make(
+        self,
+        settings: Mapping[str, Any],
+        heads: "TrainedHeads | None" = None,
+        recipe: Recipe | None = None,
+        rule: Rule | None = None,
+    ) -> Strategy:
         if self.source is Correct:
-            if heads is None:
+            if heads is None or recipe is None:
                 raise InputError(
                     "The strategy correct needs heads for this model. Train some with upturn "
                     "train and pass --heads, or use --strategy auto, which needs none."
@@ -83,8 +98,8 @@ class Choice:
         values = {name: value for name, value in settings.items() if name in self.reads}
         if effort := values.pop("effort", None):
             values["token_price"] = EFFORTS[effort]
-        if heads and self.source is Auto:
-            values["heads"] = TrainedHeads(heads)
+        if self.source is Auto:
+            values |= {"heads": heads, "rule": rule or Rule()}
         return cast(Strategy, self.source(**values))
 
 
@@ -96,10 +111,12 @@ def heads_and_strategies(
     A model that the `default` heads can read gets them, unless every strategy needs none.
     """
     if not heads and (not strategies or "correct" in strategies):
-        readable = SavedHeads.load("default").card.vocabulary_hash
+        from upturn.engines.checkpoint import Checkpoint
+
+        readable = read_card("default")[1]["vocabulary_hash"]
         if not model or Checkpoint.open(model, trust_remote_code).vocabulary_hash == readable:
             heads = "default"
-    return heads, strategies or ("correct" if heads else "auto",)
+    return heads, strategies or ("correct" if heads and not is_rule(heads) else "auto",)
 
 
 def strategy_settings(

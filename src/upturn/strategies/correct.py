@@ -1,18 +1,19 @@
 """The heads' method: gate, cut, insert, continue. With one round, it is the paper's."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from upturn.config import Recipe
 from upturn.errors import InputError
-from upturn.gates.trained import Options, TrainedHeads
-from upturn.method.action_head import KEEP
-from upturn.method.actions import Action
-from upturn.method.heads import Heads
+from upturn.method.actions import KEEP, Action
 from upturn.sampling.episode import Episode
 from upturn.sampling.trace import Decision, Trace
+
+if TYPE_CHECKING:
+    from upturn.gates.trained import TrainedHeads
+
+Options = dict[Action, float]  # the highest value is taken
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Correct:
     rounds: int = 1
     keep_better: bool = False
     pass_unanswered: bool = False  # leave alone a finished response that has no answer
+    only: tuple[str, int] | None = None  # the name and the cut of the one action to take
 
     def __call__(self, episode: Episode) -> Decision:
         draft = episode.draft().finish()
@@ -50,22 +52,14 @@ class Correct:
         )
 
     @classmethod
-    def of(cls, heads: Heads, recipe: Recipe) -> Self:
-        trained = TrainedHeads(heads)
+    def of(cls, trained: "TrainedHeads", recipe: Recipe) -> Self:
         return cls(
             trained.score, trained.options, recipe.threshold, recipe.rounds, recipe.keep_better
         )
 
-    def cutting_at(self, cut: int) -> "Correct":
-        """One correction, with the paper's turn at a chosen place, whatever the gate says."""
-
-        def policy(_: Episode, draft: Trace) -> Options:
-            cuts = [action.cut for action in draft.rollout.actions]
-            if cut not in cuts:
-                raise InputError(f"The draft cannot be cut at {cut}, only at {cuts}.")
-            return {action: float(action.cut == cut) for action in draft.rollout.actions}
-
-        return Correct(self.gate, policy, math.inf)
+    def cutting_at(self, cut: int, action: str = "turn") -> "Correct":
+        """One correction at a chosen place, whatever the gate says."""
+        return Correct(self.gate, self.policy, self.threshold, only=(action, cut))
 
     def allowance(self, budget: int) -> int:
         return 2 * budget
@@ -81,6 +75,8 @@ class Correct:
         """An action, or the reason for none. All rounds act on the first draft."""
         if self.pass_unanswered and draft.ending == "finished" and draft.answer is None:
             return "no_answer"
+        if self.only:
+            return self._the_one_asked_for([*options, *draft.rollout.actions])
         if score >= self.threshold:
             return "gate_passed"
         left = self.allowance(episode.budget) - episode.spent
@@ -91,3 +87,11 @@ class Correct:
             return draft.rollout.why_no_action or "no_action"
         action = max(affordable, key=options.__getitem__)
         return "policy_kept" if action == KEEP else replace(action, budget=min(action.budget, left))
+
+    def _the_one_asked_for(self, menu: Sequence[Action]) -> Action | str:
+        assert self.only
+        name, cut = self.only
+        by_cut = {action.cut: action for action in menu if action.name == name}
+        if cut not in by_cut:
+            raise InputError(f"The draft cannot be cut at {cut} for {name}, only at {[*by_cut]}.")
+        return "policy_kept" if by_cut[cut] == KEEP else by_cut[cut]

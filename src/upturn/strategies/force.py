@@ -1,6 +1,7 @@
 """Budget forcing (s1: Muennighoff and others, 2025): at the budget, ask for the answer."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from upturn.method.actions import PROBE_TOKENS
 from upturn.sampling.episode import Episode
@@ -9,8 +10,10 @@ from upturn.sampling.trace import Decision
 
 @dataclass(frozen=True)
 class Force:
+    thinks: ClassVar[bool] = True
+
     def __call__(self, episode: Episode) -> Decision:
-        trace = episode.draft().finish()
+        trace = episode.draft(self.thinks).finish()
         if trace.ending == "finished":
             return Decision(trace, "finished")
         probe = episode.probe(trace)
@@ -18,3 +21,9 @@ class Force:
 
     def allowance(self, budget: int) -> int:
         return budget + PROBE_TOKENS
+
+
+class ThinkingOff(Force):
+    """The cheapest rival of all."""
+
+    thinks = False

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from upturn.gates.votes import grouped
+from upturn.gates.votes import Votes
 from upturn.method.actions import PROBE_TOKENS
 from upturn.sampling.episode import Episode
 from upturn.sampling.trace import Decision
@@ -13,12 +13,13 @@ class Vote:
     samples: int = 4
 
     def __call__(self, episode: Episode) -> Decision:
-        writings = [episode.draft() for _ in range(self.samples)]
-        traces = [episode.answered(writing.finish()) for writing in writings]
-        groups = grouped(traces, episode.same)
-        if not groups:
-            return Decision(traces[0], "no_answer", 0.0)
-        return Decision(groups[0][0], "voted", len(groups[0]) / self.samples)
+        writings = [episode.draft() for _ in range(self.samples) if episode.can_draft()]
+        votes = Votes(episode.same)
+        for writing in writings:
+            votes.add(episode.answered(writing.finish()))
+        if not votes.leading:
+            return Decision(votes.traces[0], "no_answer", 0.0)
+        return Decision(votes.leading[0], "voted", len(votes.leading) / len(writings))
 
     def allowance(self, budget: int) -> int:
         return self.samples * (budget + PROBE_TOKENS)

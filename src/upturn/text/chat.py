@@ -1,5 +1,6 @@
 """Prompts and turn glue, from the model's own chat template."""
 
+import inspect
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -23,6 +24,7 @@ _TODAY = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
 # Enough of a prompt's end to hold the opening of the assistant's turn.
 _OPENING_TOKENS = 64
 
+_RESERVED = ("messages", "conversations", "self", "namespace", "raise_exception", "strftime_now")
 _QUESTION, _ANSWER, _FOLLOW_UP = "UpturnQuestion", "UpturnAnswer", "UpturnFollowUp"
 # Unicode reserves these two code points for internal use.
 _ESCAPED = re.compile("\ufdd0(\\d+)\ufdd1")
@@ -70,15 +72,35 @@ class Chat:
         return self._encode(self.thinking.closing_text, [])
 
     def prompt_ids(
-        self, messages: Messages, today: date | None = None, thinking: bool = True
+        self,
+        messages: Messages,
+        today: date | None = None,
+        thinking: bool = True,
+        asked: Mapping[str, Any] | None = None,
     ) -> tuple[int, ...]:
-        """Without `thinking` it is turned off. With it, the chat's own setting applies."""
+        """Without `thinking` it is turned off. With it, the chat's own setting applies.
+
+        `asked` are one request's template options. Those that do not apply are left out.
+        """
         literals: list[str] = []
         escaped = [
             {**message, "content": self._escape(message["content"], literals)}
             for message in messages
         ]
-        return self._encode(self._render(escaped, thinking and self._think, today), literals)
+        think, options = self._think, {}
+        for name, value in (asked or {}).items():
+            if name in (self.thinking.switch, "enable_thinking"):
+                think = value if isinstance(value, bool) else think
+            elif name in self._variables and isinstance(value, str | int | float):
+                options[name] = self._escape(value, literals) if isinstance(value, str) else value
+        return self._encode(self._render(escaped, thinking and think, today, options), literals)
+
+    @cached_property
+    def _variables(self) -> set[str]:
+        """The template's own, without those that transformers fills in or takes for itself."""
+        theirs = inspect.signature(self._tokenizer.apply_chat_template).parameters
+        names = set(re.findall(r"\w+", self._template)) - {*theirs, *_RESERVED}
+        return {name for name in names if not name.endswith(("_token", "_tokens"))}
 
     def opens_think(self, prompt_ids: Sequence[int]) -> bool:
         return self.thinking.is_open_after(self.decode(prompt_ids[-_OPENING_TOKENS:]))
@@ -164,13 +186,19 @@ class Chat:
             {"role": "user", "content": instruction},
         ]
 
-    def _render(self, messages: Messages, think: bool | None, today: date | None = None) -> str:
-        options: dict[str, Any] = {}
+    def _render(
+        self,
+        messages: Messages,
+        think: bool | None,
+        today: date | None = None,
+        asked: Mapping[str, Any] | None = None,
+    ) -> str:
+        options = dict(asked or {})
         if self.thinking.switch and think is not None:
             options[self.thinking.switch] = think
         if today:
             # Llama 3.1 never asks for the date, and has a day in 2024 unless it is told.
-            options["date_string"] = self._options.get("date_string", f"{today:%d %b %Y}")
+            options.setdefault("date_string", self._options.get("date_string", f"{today:%d %b %Y}"))
         skipping = self.thinking.skipping_text if think is False else ""
         return self._apply_template(messages, options, today) + skipping
 
@@ -188,7 +216,7 @@ class Chat:
                     **{"chat_template": dated, **self._options, **options},
                 )
             )
-        except jinja2.TemplateError as error:
+        except (jinja2.TemplateError, TypeError) as error:
             raise InputError(f"The model's chat template refuses these turns: {error}") from error
 
     def _escape(self, text: str, literals: list[str]) -> str:

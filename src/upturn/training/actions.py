@@ -17,8 +17,7 @@ from upturn.common.parallel import parallel_map
 from upturn.common.progress import stage
 from upturn.config import Config
 from upturn.gates.trained import action_menu, situation
-from upturn.method.action_head import KEEP
-from upturn.method.actions import Action
+from upturn.method.actions import KEEP, Action
 from upturn.method.heads import Heads
 from upturn.sampling.models import Models
 from upturn.tasks.verify import Verify

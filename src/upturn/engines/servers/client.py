@@ -1,31 +1,34 @@
-"""The engine for a vLLM, SGLang or llama.cpp URL."""
+"""The engine for a vLLM, SGLang, llama.cpp or Ollama URL."""
 
 import asyncio
 import json
 import logging
-import os
 import random
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, nullcontext
+from contextlib import aclosing, nullcontext, suppress
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import httpx
 
 from upturn.common.hashing import digest
 from upturn.config import Runtime
-from upturn.engines.checkpoint import Checkpoint
+from upturn.engines.checkpoint import WEIGHT_FILES, Checkpoint, remembered_digest
 from upturn.engines.protocol import Chunk, EngineInfo, Listener, Request, TokenIds
 from upturn.engines.remote import RemoteEngine
+from upturn.engines.servers.address import API_KEY_VARIABLE, Address
 from upturn.engines.servers.dialect import Delta, Dialect, Json
+from upturn.engines.servers.discovery import is_named
 from upturn.engines.servers.llamacpp import LlamaCppDialect
+from upturn.engines.servers.ollama import OllamaDialect
 from upturn.engines.servers.room import Room
 from upturn.engines.servers.sglang import SglangDialect
 from upturn.engines.servers.vllm import VllmDialect
-from upturn.errors import EngineError, InputError
+from upturn.errors import EngineError, InputError, UpstreamError
 
 log = logging.getLogger(__name__)
 
-API_KEY_VARIABLE = "UPTURN_ENGINE_API_KEY"
 FIRST_BACKOFF_SECONDS = 1.0
 LONGEST_BACKOFF_SECONDS = 30.0
 
@@ -34,24 +37,21 @@ _DIALECTS: dict[str, type[Dialect]] = {
     "sglang": SglangDialect,
     "llamacpp": LlamaCppDialect,
 }
+_STREAMS = {"text/event-stream": b"data:", "application/x-ndjson": b""}  # what begins an event
 _VOCABULARY_PROBE = "Therefore 12 apples cost \\boxed{3.50} euros; naïve 数学 works.\n\nDone"
-
-
-class _Transient(EngineError):
-    """Worth another try."""
 
 
 class ServerEngine(RemoteEngine):
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
-        self._url = runtime.engine.rstrip("/").removesuffix("/v1")
-        self._key = os.environ.get(API_KEY_VARIABLE, "").strip()
+        self.address = Address.of(runtime.engine)
+        self._url = self.address.url
         self._retries = runtime.retries
         self._concurrency = runtime.concurrency
         self._reading: dict[TokenIds, asyncio.Event] = {}  # prompts that the server has yet to read
         try:
             self._http = httpx.AsyncClient(
                 base_url=self._url,
-                headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+                headers=self.address.headers,
                 timeout=runtime.timeout,
                 limits=httpx.Limits(max_connections=None),
             )
@@ -61,39 +61,61 @@ class ServerEngine(RemoteEngine):
             ) from None
         super().__init__()
         try:
-            self.info = self._start(self._identify(checkpoint)).result()
+            self.info = self._start(self._identify(checkpoint, runtime)).result()
         except (EngineError, KeyError, TypeError) as error:
             self.close()
-            unexpected = f"{self._url} does not answer as vLLM, SGLang or llama.cpp would."
+            unexpected = f"{self._url} does not answer as vLLM, SGLang, llama.cpp or Ollama would."
             raise InputError(error if isinstance(error, EngineError) else unexpected) from error
 
-    async def _identify(self, checkpoint: Checkpoint) -> EngineInfo:
-        listings = (await self._call("/v1/models", None))["data"]
-        named = [listing for listing in listings if listing["id"] == checkpoint.name]
-        if len(named or listings) != 1:
+    async def _identify(self, checkpoint: Checkpoint, runtime: Runtime) -> EngineInfo:
+        listings = (await self._call("/v1/models", None))["data"] or []
+        wanted = runtime.served_model or checkpoint.name
+        named = [listing for listing in listings if is_named(listing, wanted)]
+        if not named and (runtime.served_model or len(listings) != 1):
             names = ", ".join(listing["id"] for listing in listings)
-            raise EngineError(f"{self._url} serves [{names}], and none is {checkpoint.name}.")
-        [listing] = named or listings
-        self._dialect = _DIALECTS[listing["owned_by"]](listing)
-        if not named:
-            log.warning(
-                "The server calls its model %s. Taking it for %s.", listing["id"], checkpoint.name
-            )
-
-        tokenizer = checkpoint.tokenizer
-        probe = _VOCABULARY_PROBE + (tokenizer.eos_token or "")
-        theirs = (await self._call("/tokenize", self._dialect.tokenize_body(probe)))["tokens"]
-        if theirs != tokenizer.encode(probe, add_special_tokens=False):
             raise EngineError(
-                f"The server's vocabulary is not that of {checkpoint.name}: the same text gives "
-                f"other token IDs. It serves {listing['id']}. Name that model with --model."
+                f"{self._url} serves [{names}], and none is {wanted}. Pick one with --served-model."
             )
+        [listing, *_] = named or listings
+        self.model: str = listing["id"]
+        self.other_models = [each for each in listings if each is not listing]
+        # Ollama gives a model's publisher as its owner.
+        kind = _DIALECTS.get(listing["owned_by"], OllamaDialect)
+        if kind is OllamaDialect:
+            try:
+                await self._call("/api/version", None)
+            except EngineError as error:
+                raise KeyError from error
+        self._dialect = kind(listing, checkpoint)
+        if not named:
+            log.warning("The server calls its model %s. Taking it for %s.", self.model, wanted)
+
+        await self._check_vocabulary(checkpoint)
         served = await self._dialect.describe(self._call)
         slots = min(self._concurrency, served.slots or self._concurrency)
         self._room = Room(slots, served.shared_context)
-        identity = digest(self._dialect.name, served.identity, checkpoint.revision)
-        name, in_segments = self._dialect.name, not self._dialect.shares_running_keys
-        return EngineInfo(name, identity, served.precision, served.context, in_segments=in_segments)
+        name, tag = self._dialect.name, [runtime.engine_tag] if runtime.engine_tag else []
+        folders = served.folder, None if checkpoint.revision else checkpoint.path
+        return EngineInfo(
+            name,
+            digest(name, served.identity, checkpoint.revision, *tag),
+            served.precision,
+            served.context,
+            in_segments=not self._dialect.shares_running_keys,
+            as_text=served.as_text,
+            visible_weights=_state_of([Path(folder) for folder in folders if folder]),
+        )
+
+    async def _check_vocabulary(self, checkpoint: Checkpoint) -> None:
+        tokenizer = checkpoint.tokenizer
+        probe = _VOCABULARY_PROBE + (tokenizer.eos_token or "")
+        ours = tokenizer.encode(probe, add_special_tokens=False)
+        body = self._dialect.tokenize_body(probe)
+        if body and (await self._call("/tokenize", body))["tokens"] != ours:
+            raise EngineError(
+                f"The server's vocabulary is not that of {checkpoint.name}: the same text gives "
+                f"other token IDs. It serves {self.model}. Name that model with --model."
+            )
 
     async def _generate(self, request: Request, emit: Listener) -> None:
         needed = len(request.prompt_ids) + request.max_tokens
@@ -134,10 +156,14 @@ class ServerEngine(RemoteEngine):
         while True:
             size = len(request.prompt_ids) + request.max_tokens
             slot = nullcontext() if goes_ahead else self._room.holding(size)
+            asked, at_limit = rest.max_tokens, False
             try:
                 async with slot, aclosing(self._deltas(rest, sample)) as deltas:
                     async for delta in deltas:
                         chunk = _as_chunk(delta, rest, sample)
+                        at_limit = delta.at_limit
+                        if not (chunk.token_ids or chunk.finish_reason):
+                            continue
                         emit(chunk)
                         if chunk.finish_reason:
                             return
@@ -147,12 +173,18 @@ class ServerEngine(RemoteEngine):
                             max_tokens=rest.max_tokens - len(chunk.token_ids),
                         )
                         failures = 0
-                raise _Transient(f"{self._url} ended a sample early.")
-            except _Transient as error:
+                # A server that holds back half a character has counted more tokens than we have.
+                if not (at_limit and rest.max_tokens < asked):
+                    raise UpstreamError(f"{self._url} ended a sample early.")
+            except UpstreamError as error:
+                if error.status < 500 and error.status not in (408, 429):
+                    raise
                 if failures == self._retries:
-                    raise EngineError(
+                    raise UpstreamError(
                         f"{error} Gave up after {failures + 1} tries. Finished samples are "
-                        "stored, so the same command goes on from here."
+                        "stored, so the same command goes on from here.",
+                        error.status,
+                        error.said,
                     ) from error
                 longest = min(FIRST_BACKOFF_SECONDS * 2**failures, LONGEST_BACKOFF_SECONDS)
                 failures += 1
@@ -164,8 +196,7 @@ class ServerEngine(RemoteEngine):
             async for event in events:
                 delta = self._dialect.delta(event, request, num_received)
                 num_received += len(delta.token_ids)
-                if delta.token_ids or delta.stopped:
-                    yield delta
+                yield delta
 
     async def _call(self, path: str, body: Json | None) -> Json:
         [reply] = [event async for event in self._events(path, body)]
@@ -178,7 +209,8 @@ class ServerEngine(RemoteEngine):
                 if not reply.is_success:
                     await reply.aread()
                     raise self._refusal(reply.status_code, reply.text)
-                if not reply.headers.get("content-type", "").startswith("text/event-stream"):
+                kind = reply.headers.get("content-type", "").partition(";")[0]
+                if (lead := _STREAMS.get(kind)) is None:
                     yield json.loads(await reply.aread())
                     return
                 # Split as bytes: a reader of text would also break lines at U+2028 in a token.
@@ -186,25 +218,39 @@ class ServerEngine(RemoteEngine):
                 async for received in reply.aiter_bytes():
                     *lines, unread = (unread + received).split(b"\n")
                     for line in lines:
-                        if line.startswith(b"data:") and line[5:].strip() != b"[DONE]":
-                            event = json.loads(line[5:])
-                            if "error" in event:
-                                raise self._refusal(500, json.dumps(event["error"]))
+                        data = line.removeprefix(lead).strip()
+                        if line.startswith(lead) and data not in (b"", b"[DONE]"):
+                            if "error" in (event := json.loads(data)):
+                                raise self._refusal(None, data.decode())
                             yield event
         except httpx.TransportError as error:
-            raise _Transient(f"Cannot reach {self._url}: {type(error).__name__}.") from error
+            raise UpstreamError(f"Cannot reach {self._url}: {type(error).__name__}.") from error
         except ValueError as error:
             raise EngineError(f"{self._url}{path} did not answer in JSON.") from error
 
-    def _refusal(self, status: int, text: str) -> EngineError:
+    def _refusal(self, status: int | None, text: str) -> UpstreamError:
+        """An error in a stream has no `status` but the one in its own text."""
+        said: Any = self.address.without_key(text)
+        with suppress(ValueError, AttributeError):
+            said = json.loads(said)
+            said = said.get("error", said)
+            status, said = status or said.get("code"), said.get("message", said)
+        status = status if isinstance(status, int) and 400 <= status < 600 else 502
+        said = " ".join(str(said).split())[:1000]
         if status in (401, 403):
-            return EngineError(f"{self._url} refused the API key. Set {API_KEY_VARIABLE}.")
-        text = text.replace(self._key, "***") if self._key else text
-        kind = _Transient if status in (408, 429) or status >= 500 else EngineError
-        return kind(f"{self._url} answered {status}: {' '.join(text.split())[:300]}")
+            message = f"{self._url} refused the API key. Set {API_KEY_VARIABLE}."
+            return UpstreamError(message, status, f"The upstream server refused our key: {said}")
+        return UpstreamError(f"{self._url} answered {status}: {said[:300]}", status, said)
 
     async def _disconnect(self) -> None:
         await self._http.aclose()
+
+
+def _state_of(places: list[Path]) -> str:
+    """A hash of the weights that lie in those of these places that are on this machine."""
+    files = [p for p in places if p.suffix == ".gguf" and p.is_file()]
+    files += [file for place in places for file in sorted(place.glob(WEIGHT_FILES))]
+    return digest(sorted({remembered_digest(file) for file in files})) if files else ""
 
 
 def _as_chunk(delta: Delta, rest: Request, sample: int) -> Chunk:

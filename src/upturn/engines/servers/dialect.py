@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.protocol import Request
 from upturn.errors import EngineError
 
@@ -18,6 +19,8 @@ class Served:
     precision: str = "as served"
     slots: int | None = None  # samples that it writes at once, if more would wait in silence
     shared_context: int | None = None  # tokens that those must fit in together
+    as_text: bool = False  # it has no token IDs
+    folder: str | None = None  # of its weights, which may be on this machine too
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Delta:
     token_ids: list[int]
     logprobs: list[float] | None = None
     stopped: bool = False  # on a token that the server, if not we, takes for an ending
+    at_limit: bool = False  # it has written as many tokens as were asked for, by its own count
 
 
 class Dialect(Protocol):
@@ -34,12 +38,13 @@ class Dialect(Protocol):
     path: str
     shares_running_keys: bool  # with a probe of the same sample
 
-    def __init__(self, listing: Json) -> None:
+    def __init__(self, listing: Json, checkpoint: Checkpoint) -> None:
         """`listing` is the model's entry at /v1/models."""
 
     async def describe(self, call: Call) -> Served: ...
 
-    def tokenize_body(self, text: str) -> Json: ...
+    def tokenize_body(self, text: str) -> Json | None:
+        """None if it has no such route."""
 
     def body(self, request: Request, seed: int) -> Json:
         """Asks for one sample, which every server allows, and whose seed is then ours."""

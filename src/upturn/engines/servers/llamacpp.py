@@ -2,9 +2,15 @@
 
 from urllib.parse import urlencode
 
+from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.protocol import Request
 from upturn.engines.servers.dialect import Call, Delta, Json, Served, no_token_ids
+from upturn.engines.servers.spelling import Spelling
 from upturn.errors import EngineError
+
+# Its stream leaves out a token that ends in the middle of a character. Up to this many tokens are
+# asked for in one piece, which is also how those that a stream ended on are made up.
+UNSTREAMED_TOKENS = 4
 
 
 class LlamaCppDialect:
@@ -12,8 +18,9 @@ class LlamaCppDialect:
     path = "/completion"
     shares_running_keys = False
 
-    def __init__(self, listing: Json) -> None:
+    def __init__(self, listing: Json, checkpoint: Checkpoint) -> None:
         self._listing = listing
+        self._spelling = Spelling(checkpoint.tokenizer)
 
     async def describe(self, call: Call) -> Served:
         meta = self._listing.get("meta") or {}
@@ -23,7 +30,11 @@ class LlamaCppDialect:
         context = properties["default_generation_settings"]["n_ctx"]
         # It does not say whether its slots share that context, as by default they do.
         return Served(
-            identity, context, slots=properties.get("total_slots"), shared_context=context
+            identity,
+            context,
+            slots=properties.get("total_slots"),
+            shared_context=context,
+            folder=properties.get("model_path"),
         )
 
     def tokenize_body(self, text: str) -> Json:
@@ -38,8 +49,7 @@ class LlamaCppDialect:
         return {
             "model": self._listing["id"],
             "prompt": request.prompt_ids,
-            # Its stream leaves out a token that ends in the middle of a character.
-            "stream": False,
+            "stream": request.max_tokens > UNSTREAMED_TOKENS,
             "return_tokens": True,
             "n_probs": 1,
             "cache_prompt": True,
@@ -53,12 +63,19 @@ class LlamaCppDialect:
         }
 
     def delta(self, event: Json, request: Request, num_received: int) -> Delta:
-        if not event.get("tokens"):
+        token_ids, ending = event.get("tokens") or [], event.get("stop_type")
+        if event["content"] and not token_ids:
             raise no_token_ids(self.name, "tokens")
-        if event.get("truncated") and len(event["tokens"]) < request.max_tokens:
+        if event.get("truncated") and event["tokens_predicted"] < request.max_tokens:
             raise EngineError("The llama.cpp server ran out of context. Start it with a larger -c.")
-        # It leaves out a token that ends in the middle of a character here too.
         scored = event.get("completion_probabilities") or []
-        is_whole = [each["id"] for each in scored] == event["tokens"]
+        is_whole = [each["id"] for each in scored] == token_ids
+        if (
+            event["content"]
+            and self._spelling.text_of(token_ids).startswith("\ufffd")
+            and not ending
+        ):
+            # The tokens that began this character were left out, and its text is all we have.
+            token_ids, is_whole = self._spelling.ids_of(event["content"]), False
         logprobs = [each["logprob"] for each in scored] if is_whole else None
-        return Delta(event["tokens"], logprobs, stopped=event["stop_type"] == "eos")
+        return Delta(token_ids, logprobs, stopped=ending == "eos", at_limit=ending == "limit")

@@ -1,7 +1,17 @@
 """SGLang's native API."""
 
+import logging
+import os
+
+from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.protocol import Request
 from upturn.engines.servers.dialect import Call, Delta, Json, Served, no_token_ids
+from upturn.errors import UpstreamError
+
+log = logging.getLogger(__name__)
+
+# The server does not say whether it has this set, so the user sets it for us too.
+RAW_LOGPROBS_VARIABLE = "SGLANG_RETURN_ORIGINAL_LOGPROB"
 
 
 class SglangDialect:
@@ -9,14 +19,23 @@ class SglangDialect:
     path = "/generate"
     shares_running_keys = False
 
-    def __init__(self, listing: Json) -> None:
+    def __init__(self, listing: Json, checkpoint: Checkpoint) -> None:
         self._listing = listing
+        self._is_raw = os.environ.get(RAW_LOGPROBS_VARIABLE, "").lower() in ("1", "true")
+        if not self._is_raw:
+            log.info(
+                "SGLang's log-probabilities come after the temperature, so sampled traces have "
+                "none here. Set %s=1 for both it and upturn to get them.",
+                RAW_LOGPROBS_VARIABLE,
+            )
 
     async def describe(self, call: Call) -> Served:
         info = await call("/server_info", None)
         identity = {key: info.get(key) for key in ("model_path", "revision")}
         precision = info.get("quantization") or info.get("dtype") or "as served"
-        return Served(identity, self._listing.get("max_model_len"), precision)
+        return Served(
+            identity, self._listing.get("max_model_len"), precision, folder=identity["model_path"]
+        )
 
     def tokenize_body(self, text: str) -> Json:
         return {"model": self._listing["id"], "prompt": text, "add_special_tokens": False}
@@ -42,12 +61,17 @@ class SglangDialect:
         }
 
     def delta(self, event: Json, request: Request, num_received: int) -> Delta:
+        meta = event["meta_info"]
+        ending = meta["finish_reason"] or {}
+        if ending.get("type") == "abort":  # such an event repeats the last token
+            status, said = ending.get("status_code") or 503, ending.get("message") or "Aborted."
+            raise UpstreamError(f"SGLang ended a sample: {said}", status, said)
         if "output_ids" not in event:
             raise no_token_ids(self.name, "output_ids")
-        meta = event["meta_info"]
-        stopped = (meta["finish_reason"] or {}).get("type") == "stop"
         total, token_ids = meta["completion_tokens"], event["output_ids"]
         # An event holds all the tokens so far or only the new ones, by a flag of the server's.
         new = slice(num_received, total) if len(token_ids) >= total else slice(None)
         logprobs = [entry[0] for entry in meta.get("output_token_logprobs", [])[new]]
-        return Delta(token_ids[new], logprobs, stopped)
+        # It takes a temperature of 0 as 1, with the likeliest token alone.
+        is_raw = self._is_raw or request.sampling.temperature in (0, 1)
+        return Delta(token_ids[new], logprobs if is_raw else None, ending.get("type") == "stop")

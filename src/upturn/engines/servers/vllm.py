@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.protocol import Request
 from upturn.engines.servers.dialect import Call, Delta, Json, Served, no_token_ids
 from upturn.errors import EngineError
@@ -30,12 +31,12 @@ class VllmDialect:
     path = "/v1/completions"
     shares_running_keys = True
 
-    def __init__(self, listing: Json) -> None:
+    def __init__(self, listing: Json, checkpoint: Checkpoint) -> None:
         self._listing = listing
 
     async def describe(self, call: Call) -> Served:
         identity = {key: self._listing.get(key) for key in ("id", "root")}
-        return Served(identity, self._listing.get("max_model_len"))
+        return Served(identity, self._listing.get("max_model_len"), folder=identity["root"])
 
     def tokenize_body(self, text: str) -> Json:
         return {"model": self._listing["id"], "prompt": text, "add_special_tokens": False}

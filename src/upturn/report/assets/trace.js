@@ -1,48 +1,133 @@
 // Shows one response. All text goes in as text nodes, never as markup.
+const BRACED = String.raw`\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}`;
+const FORMULA = new RegExp([
+  String.raw`\$\$([^$]{1,1900})\$\$`,
+  String.raw`\\\[([^]{1,1900}?)\\\]`,
+  String.raw`\\\((.{1,1900}?)\\\)`,
+  String.raw`\$(?!\s)([^$\n]{1,1900})(?<!\s)\$(?!\d)`,
+  String.raw`(\\boxed${BRACED})`,
+  String.raw`\d[\d .,()]{0,40}[-+*/×÷=^][-+*/×÷=^\d .,()]{0,200}\d`,
+].join("|"), "g");
+const ENDINGS = { finished: "finished", cut_off: "truncated by the budget", stopped: "stopped early", forced: "asked for" };
+const REASONS = {
+  finished: "the model finished",
+  budget: "the budget ran out",
+  confident: "a probe was confident",
+  stable: "several probes agreed",
+  voted: "all samples have voted",
+  agreed: "enough samples agree",
+  not_worth_more: "more tokens would not pay",
+  gave_up: "more tokens are unlikely to settle it",
+  no_answer: "it has no short answer to judge",
+  no_short_answer: "it has no short answer to judge",
+  holdout: "it was held out, and got one plain response",
+  gate_passed: "the gate trusts it",
+  policy_kept: "no action promises more",
+  correction_rejected: "the gate trusts the correction even less",
+};
+const why = (reason) => REASONS[reason] ?? reason?.replaceAll("_", " ");
+
 function element(tag, className, ...children) {
   const node = Object.assign(document.createElement(tag), { className });
   node.append(...children);
   return node;
 }
 
+// Each formula reads left to right, also inside Arabic or Hebrew.
+function prose(text) {
+  const parts = [];
+  let start = 0;
+  for (const match of text.matchAll(FORMULA)) {
+    const formula = element("span", "formula", match[0]);
+    const latex = match.slice(1).find(Boolean);
+    if (latex && latex.length <= 2000) formula.dataset.latex = latex;
+    parts.push(text.slice(start, match.index), formula);
+    start = match.index + match[0].length;
+  }
+  return [...parts, text.slice(start)];
+}
+
 function passage(className, label, ...children) {
-  const node = element("div", `passage ${className}`, ...children);
-  node.dataset.label = label;
-  return node;
+  const text = element("div", `passage ${className}`, ...children);
+  text.tabIndex = 0; // a long one scrolls
+  return Object.assign(element("details", "", element("summary", "", label), text), { open: true });
 }
 
-function firstResponse(trace, onCut) {
-  const shown = trace.rounds.findLast((round) => round.accepted) ?? trace.rounds[0];
-  // Offsets count code points, which a JavaScript string does not.
-  const characters = [...(shown ? shown.kept_text + shown.dropped_text : trace.text)];
-  const droppedFrom = shown?.accepted ? [...shown.kept_text].length : Infinity;
-  const offsets = [...new Set([0, ...trace.options.map((option) => option.character)])];
-  offsets.sort((a, b) => a - b);
-  const parts = offsets.flatMap((offset, index) => [
-    ...trace.options
-      .filter((option) => option.character === offset)
-      .map((option) => {
-        const chosen = trace.rounds.some((r) => r.action === option.action && r.cut === option.cut);
-        const label = `${option.action} ${Math.round(100 * option.value)}%`;
-        const clickable = onCut && option.action === "turn";
-        const node = element(clickable ? "button" : "span", chosen ? "boundary chosen" : "boundary", label);
-        if (clickable) node.onclick = () => onCut(option.cut);
-        return node;
-      }),
-    element("span", offset >= droppedFrom ? "dropped" : "", characters.slice(offset, offsets[index + 1]).join("")),
+// Offsets count code points, which a JavaScript string does not.
+function withMarks(text, marks, droppedFrom = Infinity) {
+  const characters = [...text];
+  const offsets = [0, ...marks.map((mark) => mark.character), droppedFrom].filter(Number.isFinite);
+  return [...new Set(offsets)].sort((a, b) => a - b).flatMap((offset, index, all) => [
+    ...marks.filter((mark) => mark.character === offset).map((mark) => mark.node),
+    offset >= droppedFrom
+      ? element("del", "dropped", ...prose(characters.slice(offset, all[index + 1]).join("")))
+      : element("span", "", ...prose(characters.slice(offset, all[index + 1]).join(""))),
   ]);
-  return passage("first", "First response", ...parts);
 }
 
-// With `onCut`, each cut's label is a button that calls it with the cut's token index.
-function renderTrace(trace, onCut) {
-  const rounds = trace.rounds.flatMap((round) => {
-    const score = round.gate_score === null ? "" : `, gate ${round.gate_score.toFixed(2)}`;
-    const label = `New ending (${round.action}${score}${round.accepted ? "" : ", rejected"})`;
+function probeText(probe) {
+  const sure = probe.confidence === null ? "" : `, ${(100 * probe.confidence).toFixed(1)}% sure`;
+  return `token ${probe.at}: ${probe.answer ?? "no answer"}${sure}`;
+}
+
+function probeMark(probe) {
+  return { character: probe.character, node: element("span", "boundary probe", `Probe at ${probeText(probe)}`) };
+}
+
+function candidateViews(trace, allOpen) {
+  return trace.candidates.flatMap((candidate, index) => {
+    const probes = trace.probes.filter((probe) => probe.candidate === index);
+    const forced = candidate.ending === "forced";
+    const kind = forced ? "Answer from the last probe" : candidate.action !== "draft" ? `After ${candidate.action}`
+      : candidate.thinking ? "With thinking" : "Without thinking";
+    const label = `${index + 1}. ${kind}: ${candidate.answer ?? "no answer"} · ${candidate.tokens} tokens`
+      + (forced ? "" : `, ${ENDINGS[candidate.ending]}`) + (candidate.chosen ? " · returned" : "");
+    const parts = withMarks(forced ? `\\boxed{${candidate.answer}}` : candidate.text ?? "", probes.map(probeMark));
+    if (["stopped", "cut_off"].includes(candidate.ending)) {
+      parts.push(element("span", "boundary chosen stop", `${ENDINGS[candidate.ending]} here`));
+    }
+    const view = passage(candidate.chosen ? "candidate ending" : "candidate", label, ...parts);
+    view.open = allOpen || candidate.chosen || (probes.length > 0 && trace.candidates[index + 1]?.chosen);
+    const listed = element("p", "note probes", `Its probes, at ${probes.map(probeText).join("; ")}.`);
+    if (probes.length) view.append(listed);
+    return view;
+  });
+}
+
+function firstResponse(trace, onAction) {
+  const shown = trace.rounds.findLast((round) => round.accepted) ?? trace.rounds[0];
+  const droppedFrom = shown?.accepted ? [...shown.kept_text].length : Infinity;
+  const marks = trace.options.map((option) => {
+    const round = trace.rounds.findIndex((r) => r.action === option.action && r.cut === option.cut);
+    const label = `${option.action} ${Math.round(100 * option.value)}%${round < 0 ? "" : ` → ending ${round + 1}`}`;
+    const node = element(onAction ? "button" : "span", round < 0 ? "boundary" : "boundary chosen", label);
+    if (onAction) node.onclick = () => onAction(option);
+    return { character: option.character, node };
+  });
+  const parts = withMarks(shown ? shown.kept_text + shown.dropped_text : trace.text, marks, droppedFrom);
+  const truncated = trace.original_finish_reason === "length";
+  if (truncated) parts.push(element("span", "boundary chosen stop", `${ENDINGS.cut_off} here`));
+  const notes = [truncated && ENDINGS.cut_off, shown?.accepted && "the struck-out part was dropped"];
+  return passage("first", ["First response", ...notes].filter(Boolean).join(" · "), ...parts);
+}
+
+function roundViews(trace) {
+  return trace.rounds.flatMap((round, index) => {
+    const label = [
+      `Ending ${index + 1}, after ${round.action} at token ${round.cut}: ${round.answer ?? "no answer"}`,
+      round.gate_score !== null && `gate score ${round.gate_score.toFixed(2)}`,
+      trace.candidates?.[index + 1]?.ending === "cut_off" && ENDINGS.cut_off,
+      !round.accepted && "rejected",
+    ];
     return [
       ...(round.turn_text ? [passage("inserted", "Inserted", round.turn_text)] : []),
-      passage(round.accepted ? "ending" : "ending rejected", label, round.suffix_text),
+      passage(round.accepted ? "ending" : "ending rejected", label.filter(Boolean).join(" · "), ...prose(round.suffix_text)),
     ];
   });
-  return element("div", "", firstResponse(trace, onCut), ...rounds);
+}
+
+// With `onAction`, each option's label is a button that calls it with that option.
+function renderTrace(trace, onAction) {
+  const views = trace.corrects ? [firstResponse(trace, onAction), ...roundViews(trace)] : candidateViews(trace, Boolean(onAction));
+  return element("div", "", ...views);
 }

@@ -1,0 +1,123 @@
+"""How often each setting of the OpenVINO engine picks the unquantized model's next token.
+
+    python benchmarks/agreement.py runs/thinking --traces 4 rotated,u8 rotated,f16 int8,u8
+
+Each setting reads a finished run's own rollouts through the engine's graph and paged keys and
+values. The reference is transformers in float32. A setting is `products,keys_and_values`.
+"""
+
+import argparse
+import json
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+from recorded import rollouts_of
+
+from upturn.engines.checkpoint import Checkpoint
+from upturn.engines.openvino import BLOCK_TOKENS, STEP_TOKENS
+from upturn.engines.openvino_export import converted
+from upturn.engines.openvino_tuning import Tuning
+from upturn.evaluation.statistics import mean_interval
+
+
+def scores(logits, token_ids):
+    """Logits (T, V) to the likeliest tokens (T,) and the log-probabilities of those written."""
+    logprobs = logits.log_softmax(-1)
+    return logprobs.argmax(-1).numpy(), logprobs[range(len(token_ids)), token_ids].numpy()
+
+
+@torch.inference_mode()
+def reference(model_name, traces):
+    model = Checkpoint.open(model_name).load(transformers.AutoModelForCausalLM, dtype=torch.float32)
+    return [
+        scores(model(torch.tensor([prompt + ids[:-1]]), logits_to_keep=len(ids)).logits[0], ids)
+        for prompt, ids in traces
+    ]
+
+
+def quantized(model_name, traces, tuning):
+    import openvino
+    from openvino._offline_transformations import paged_attention_transformation
+
+    core = openvino.Core()
+    folder = converted(Checkpoint.open(model_name), tuning.form)
+    graph = core.read_model(folder / "openvino_model.xml")
+    paged_attention_transformation(graph)
+    compiled = core.compile_model(graph, "CPU", tuning.properties())
+    request = compiled.create_infer_request()
+    ports = {port.any_name: port for port in compiled.inputs}
+    most_blocks = max(len(prompt + ids) for prompt, ids in traces) // BLOCK_TOKENS + 1
+    for name, port in ports.items():
+        if "_cache" in name:
+            shape = [most_blocks, *(size.get_length() for size in list(port.partial_shape)[1:])]
+            request.set_tensor(name, openvino.Tensor(port.element_type, shape))
+
+    def step(token_ids, start):
+        end = start + len(token_ids)
+        blocks = -(-end // BLOCK_TOKENS)
+        inputs = {
+            "input_ids": token_ids,
+            "position_ids": range(start, end),
+            "past_lens": [start],
+            "subsequence_begins": [0, len(token_ids)],
+            "block_indices": range(blocks),
+            "block_indices_begins": [0, blocks],
+            "max_context_len": end,
+            "sampled_tokens_indices": range(len(token_ids)),
+        }
+        for name in inputs.keys() & ports:
+            values = np.array(inputs[name], ports[name].element_type.to_dtype())
+            request.set_tensor(name, openvino.Tensor(values))
+        request.infer()
+        return torch.tensor(request.get_tensor("logits").data[:, 0])
+
+    found, started = [], time.perf_counter()
+    for prompt, ids in traces:
+        read = prompt + ids[:-1]
+        steps = [step(read[i : i + STEP_TOKENS], i) for i in range(0, len(read), STEP_TOKENS)]
+        found.append(scores(torch.cat(steps)[-len(ids) :], ids))
+    return found, sum(len(p + ids) for p, ids in traces) / (time.perf_counter() - started)
+
+
+def apart(function, *arguments):
+    """So that only one model is in memory at a time."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as child:
+        return child.submit(function, *arguments).result()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("settings", nargs="+")
+    parser.add_argument("--traces", type=int, default=4)
+    parser.add_argument("--tokens", type=int, help="of each trace; all of it by default")
+    args = parser.parse_args()
+
+    reasoner, rollouts = rollouts_of(args.run)
+    firsts = [rollout for rollout, _ in rollouts if rollout.generation.sample == 0][: args.traces]
+    traces = [(each.prompt_ids, each.generation.token_ids[: args.tokens]) for each in firsts]
+    expected = apart(reference, reasoner.checkpoint.pinned, traces)
+    for setting in args.settings:
+        tuning = Tuning(*setting.split(","))
+        found, speed = apart(quantized, reasoner.checkpoint.pinned, traces, tuning)
+        pairs = list(zip(found, expected, strict=True))
+        same = [ours[0] == theirs[0] for ours, theirs in pairs]
+        gaps = np.concatenate([np.abs(ours[1] - theirs[1]) for ours, theirs in pairs])
+        summary = {
+            "setting": setting,
+            "places": len(gaps),
+            "same_next_token": float(np.concatenate(same).mean()),
+            "by_trace": mean_interval([each.mean() for each in same], (0, 1)),
+            "mean_absolute_logprob_gap": float(gaps.mean()),
+            "tokens_read_per_second": speed,
+        }
+        print(json.dumps(summary), flush=True)
+
+
+if __name__ == "__main__":
+    main()

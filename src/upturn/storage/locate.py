@@ -1,0 +1,43 @@
+"""Where heads lie, and what kind they are."""
+
+from pathlib import Path
+from typing import Any
+
+from upturn.errors import InputError
+from upturn.storage.formats import read_versioned
+
+CARD_FILE, WEIGHTS_FILE = "heads.json", "heads.safetensors"
+# Version 2 added settings, whose defaults are what version 1 meant. Version 3 is a card that holds
+# a rule for `auto`, and has no weights beside it.
+WEIGHTS_VERSION, RULE_VERSION = 2, 3
+
+BUILT_IN = {
+    folder.name: folder for folder in sorted((Path(__file__).parents[1] / "builtin").iterdir())
+}
+
+
+def read_card(source: str | Path) -> tuple[Path, dict[str, Any]]:
+    """`source` is a built-in name, a folder of heads or of a run, or a Hub ID."""
+    folder = _locate(source)
+    return folder, read_versioned(folder / CARD_FILE, RULE_VERSION)
+
+
+def is_rule(source: str | Path) -> bool:
+    return "rule" in read_card(source)[1]
+
+
+def _locate(source: str | Path) -> Path:
+    if source in BUILT_IN:
+        return BUILT_IN[str(source)]
+    path = Path(source).expanduser()
+    for folder in (path, path / "heads"):
+        if (folder / CARD_FILE).is_file():
+            return folder
+    if path.exists():
+        raise InputError(f"{path} holds no {CARD_FILE}. A run of several seeds has it in seed-N.")
+    name, _, revision = str(source).partition("@")
+    if name.count("/") != 1:
+        raise InputError(f"No heads at {source}. The built-in ones are {', '.join(BUILT_IN)}.")
+    from upturn.engines.checkpoint import download  # it loads torch, which a replay does without
+
+    return download(name, revision or None, [CARD_FILE, WEIGHTS_FILE], kind="heads")

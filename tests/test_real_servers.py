@@ -1,0 +1,99 @@
+"""The manual's recipes for llama.cpp and Ollama, on the real programs and a real small model."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import httpx
+import openai
+import pytest
+from support.gguf_file import write_gguf
+from support.servers import real_ollama, real_server
+from test_engine_contract import needs_program
+from test_serve import create, streamed
+
+from upturn import Corrector, Decision, InputError
+from upturn.engines.checkpoint import Checkpoint
+from upturn.engines.protocol import GREEDY, Request, generate
+from upturn.server.upstream import HEADER
+
+pytestmark = pytest.mark.real
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QUESTION = "What is 2 + 3?"
+MANUAL = Path(__file__).parents[1] / "docs/serving.md"
+
+
+@pytest.fixture(scope="module")
+def gguf(tmp_path_factory):
+    folder = Checkpoint.open(MODEL).weight_files[0].parent
+    return write_gguf(folder, tmp_path_factory.mktemp("gguf") / "small.gguf", "Q8_0")
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param("llama.cpp", marks=needs_program("llama-server")),
+        pytest.param("Ollama", marks=needs_program("ollama")),
+    ],
+)
+def upstream(request, gguf, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("server")
+    command = ["llama-server", "--model", gguf, "--threads", 1, "--jinja"]
+    is_ollama = request.param == "Ollama"
+    with real_ollama(gguf, folder) if is_ollama else real_server(command, folder / "log") as url:
+        yield request.param, url
+
+
+def test_the_manuals_recipe_answers_streams_and_passes_on(upstream, tmp_path):
+    kind, theirs = upstream
+    section = MANUAL.read_text().split(f"### {kind}\n")[1]
+    recipe = re.sub(r"http://\S+", theirs, re.search(r"^upturn serve .*", section, re.M)[0])
+    command = [sys.executable, "-m", *shlex.split(recipe), "--max-tokens", 48]
+    with real_server(command, tmp_path / "log") as url:
+        client = openai.OpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0)
+        reply = create(client, QUESTION, seed=1)
+        assert (reply.upturn["strategy"], reply.upturn["answer"]) == ("auto", "5")
+        assert ("token_ids" in reply.upturn["lacks"]) == (kind == "Ollama")
+        chunks = list(create(client, "Hello!", stream=True, temperature=0))
+        assert len(chunks) > 5 and streamed(chunks).startswith("Hello")
+
+        schema = {"type": "object", "properties": {"n": {"enum": [5]}}, "required": ["n"]}
+        body = {"messages": [{"role": "user", "content": QUESTION}], "temperature": 0}
+        body |= {"model": "small", "max_tokens": 24}
+        body["response_format"] = {"type": "json_schema", "json_schema": {"schema": schema}}
+        ours, bare = (
+            httpx.post(f"{each}/v1/chat/completions", json=body, timeout=120)
+            for each in (url, theirs)
+        )
+        assert ours.headers[HEADER] == "response_format"
+        assert ours.json()["choices"] == bare.json()["choices"] and '"n"' in bare.text.replace(
+            "\\", ""
+        )
+
+
+@pytest.mark.parametrize("budget", [1, 7, 12])
+def test_characters_of_several_tokens_arrive_whole(upstream, budget):
+    with Corrector.for_model(MODEL, engine=upstream[1], store=False) as corrector:
+        chat = corrector.models.reasoner.chat
+        prompt = chat.inline("🦆a🦆a🦆a🦆a🦆a🦆a")
+        [[whole]] = generate(corrector.models.engine, [Request(prompt, budget, sampling=GREEDY)])
+    assert whole.token_ids == prompt[:budget]
+
+
+def test_a_trace_is_probed_and_stopped(upstream):
+    def probe_once(episode):
+        writing = episode.draft(sampling=GREEDY)
+        probe = episode.probe(next(writing.checkpoints(8)))
+        return Decision(probe.trace, confidence=probe.confidence)
+
+    with Corrector.for_model(MODEL, probe_once, engine=upstream[1], store=False) as corrector:
+        response = corrector.ask("Tom has 3 bags of 4 apples. How many apples has he?")
+    assert response.answer and 0 < response.confidence <= 1
+    assert response.usage.generated_tokens == 8 + response.usage.probe_tokens
+
+
+def test_another_models_vocabulary_is_refused(upstream, tiny_model):
+    with pytest.raises(InputError, match="vocabulary"):
+        Corrector.for_model(tiny_model, engine=upstream[1])
