@@ -1,121 +1,80 @@
-"""Starts `upturn serve` on loopback and loads it: one client, 32 clients, then overload.
+"""Right answers a minute from `upturn serve`, for each strategy, under many clients.
 
-    UPTURN_KV_CACHE_GB=1 python benchmarks/load.py --heads default
+    python benchmarks/load.py --data gsm8k --model HuggingFaceTB/SmolLM3-3B --max-tokens 3072
 
-Other flags go to the server. Every phase is bounded in its number of requests. The engine keeps old
-prompts until its room for keys and values is full, which looks like a leak. A small room is full
-before the overload begins.
+Every strategy answers the same validation questions: those at the far end of the training file's
+fixed order. A client takes the next question when it has its answer, and the clock runs until the
+last is in. Other flags go to the server. `--replies FILE` keeps each reply, to read.
 """
 
 import argparse
-import asyncio
 import json
-import socket
-import statistics
-import subprocess
-import sys
 import time
-from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
 
 import httpx
-import psutil
+from served import served
 
 from upturn.evaluation.statistics import mean_interval
-
-CLIENTS = 32
-PAIRS = 8
-WAVES = 6
+from upturn.tasks.questions import in_fixed_order, read_questions
+from upturn.tasks.verify import Verifier
 
 
-async def ask(http, number, tokens, **upturn):
-    """The reply's trace has its prompt's IDs, which show whose question it answers."""
-    body = {
-        "messages": [{"role": "user", "content": f"Write a long story about ship {number}."}],
-        "max_tokens": tokens,
-        "seed": number,
-        "upturn": {"threshold": 0, "trace": True, **upturn},
-    }
-    started = time.perf_counter()
-    reply = await http.post("/v1/chat/completions", json=body)
-    return reply, time.perf_counter() - started
-
-
-async def throughput(http, clients, each, tokens, first):
-    async def client(index):
-        numbers = range(first + index * each, first + (index + 1) * each)
-        return {n: (await ask(http, n, tokens))[0].raise_for_status().json() for n in numbers}
-
-    started = time.perf_counter()
-    replies = {
-        n: r for own in await asyncio.gather(*map(client, range(clients))) for n, r in own.items()
-    }
-    generated = sum(reply["usage"]["completion_tokens"] for reply in replies.values())
-    return generated / (time.perf_counter() - started), replies
-
-
-async def measure(url, server, tokens):
-    from upturn.engines.checkpoint import Checkpoint
-
-    limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-    async with httpx.AsyncClient(base_url=url, timeout=1800, limits=limits) as http:
-        for _ in range(1200):
-            try:
-                model = (await http.get("/v1/models")).json()["data"][0]["id"]
-                break
-            except httpx.ConnectError:
-                assert server.poll() is None, "The server did not start."
-                await asyncio.sleep(0.5)
-        tokenizer = Checkpoint.open(model).tokenizer
-
-        alone, _ = await throughput(http, 1, 3, tokens, first=1000)
-        together, replies = await throughput(http, CLIENTS, 1, tokens, first=2000)
-        own_text = sum(
-            f"ship {number}." in tokenizer.decode(reply["upturn"]["prompt_ids"])
-            and reply["choices"][0]["message"]["content"]
-            == tokenizer.decode(reply["upturn"]["original_ids"], skip_special_tokens=True)
-            for number, reply in replies.items()
+def answers(url, strategy, questions, clients):
+    def ask(question):
+        body = {"messages": [{"role": "user", "content": question.text}], "seed": 0}
+        asked = time.perf_counter()
+        reply = httpx.post(
+            f"{url}/v1/chat/completions",
+            json={**body, "upturn": {"strategy": strategy}},
+            timeout=None,
         )
+        times = {"asked": asked - started, "answered": time.perf_counter() - started}
+        return {**reply.raise_for_status().json(), **times, "gold": question.gold}
 
-        # The same samples with and without the gate. Each goes first half of the time.
-        seconds = {True: [], False: []}
-        for number in range(3000, 3000 + PAIRS):
-            for enabled in (number % 2 == 0, number % 2 == 1):
-                seconds[enabled].append((await ask(http, number, tokens, enabled=enabled))[1])
-        added = [gated - bare for gated, bare in zip(seconds[True], seconds[False], strict=True)]
+    started = time.perf_counter()
+    with ThreadPoolExecutor(clients) as pool:
+        return list(pool.map(ask, questions))
 
-        statuses, memory = Counter(), []
-        for wave in range(WAVES):
-            numbers = range(4000 + 256 * wave, 4000 + 256 * (wave + 1))
-            results = await asyncio.gather(*(ask(http, number, 8) for number in numbers))
-            statuses.update(reply.status_code for reply, _ in results)
-            process = psutil.Process(server.pid)
-            family = [process, *process.children(recursive=True)]
-            memory.append(round(sum(each.memory_info().rss for each in family) / 1e6))
+
+def figures(replies):
+    with closing(Verifier()) as verify:
+        right = [verify(reply["upturn"]["answer"], reply["gold"]) for reply in replies]
+    minutes = max(reply["answered"] for reply in replies) / 60
+    tokens = [reply["usage"]["completion_tokens"] for reply in replies]
+    waits = [reply["answered"] - reply["asked"] for reply in replies]
     return {
-        "model": model,
-        "tokens_per_second": {"1": alone, str(CLIENTS): together},
-        "speedup": together / alone,
-        "replies_with_their_own_text": f"{own_text} of {CLIENTS}",
-        "seconds_without_the_gate": statistics.fmean(seconds[False]),
-        "seconds_added_by_the_gate": mean_interval(added, (-1e9, 1e9)),
-        "overload_statuses": statuses,
-        "megabytes_after_each_wave": memory,
+        "right": sum(right),
+        "questions": len(replies),
+        "minutes": minutes,
+        "right_a_minute": sum(right) / minutes,
+        "tokens_an_answer": mean_interval(tokens, (0, 1e9)),
+        "seconds_an_answer": mean_interval(waits, (0, 1e9)),
     }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--tokens", type=int, default=128)
+    parser.add_argument("--data", default="gsm8k")
+    parser.add_argument("--questions", type=int, default=32)
+    parser.add_argument("--clients", type=int, default=16)
+    parser.add_argument("--strategies", nargs=2, default=["auto", "single"])
+    parser.add_argument("--replies", type=Path)
     args, server_flags = parser.parse_known_args()
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "upturn", "serve", "--port", str(port), *server_flags]
-    with subprocess.Popen([*command, "--max-in-flight", str(CLIENTS)]) as server:
-        try:
-            result = asyncio.run(measure(f"http://127.0.0.1:{port}", server, args.tokens))
-        finally:
-            server.terminate()
-    print(json.dumps(result, indent=2))
+
+    questions = in_fixed_order(read_questions(args.data).questions)[::-1][: args.questions]
+    replies, rates = {}, []
+    with served(server_flags) as (url, _):
+        for strategy in args.strategies:
+            replies[strategy] = answers(url, strategy, questions, args.clients)
+            found = figures(replies[strategy])
+            rates.append(found["right_a_minute"])
+            print(json.dumps({"strategy": strategy, **found}), flush=True)
+            if args.replies:
+                args.replies.write_text(json.dumps(replies))
+    print(json.dumps({"ratio": rates[0] / rates[1]}))
 
 
 if __name__ == "__main__":

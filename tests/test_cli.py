@@ -158,6 +158,44 @@ def test_a_file_of_questions_is_answered_resumably(upturn, tiny_heads, tmp_path)
     assert [json.loads(row)["question"][4] for row in whole.splitlines()] == list("01234")
 
 
+def test_finished_answers_are_kept_unless_told_otherwise(upturn, tiny_model, tmp_path):
+    questions, output = tmp_path / "questions.csv", tmp_path / "answers.jsonl"
+    questions.write_text("question\n" + "".join(f"Add {n} and 7.\n" for n in range(5)))
+    (other := tmp_path / "other.csv").write_text("question\nAdd 0 and 7.\nAdd 9 and 7.\n")
+    with Double("vllm", ScriptedEngine()) as server:
+        command = ["ask", "--model", tiny_model, "--engine", server.url, "--output", output]
+        assert upturn(*command, "--file", questions)[0] == 0
+        whole = output.read_text()
+        for flags, cause in [
+            (["Add 0 and 7."], "more than 1 answers"),
+            (["--file", other], "at line 2"),
+            (["--file", questions, "--seed", 1], "seed (0 to 1)"),
+            (["--file", questions, "--effort", "low"], "effort (None to 'low')"),
+        ]:
+            status, _, errors = upturn(*command, *flags)
+            assert (status, output.read_text()) == (2, whole) and cause in errors
+
+        with questions.open("a") as file:
+            file.write("Add 8 and 7.\n")
+        server.statuses = [400]
+        assert (upturn(*command, "--file", questions)[0], output.read_text()) == (1, whole)
+        # As the release wrote it, and as an editor saved it.
+        rows = [{**json.loads(line), "job": None} for line in whole.splitlines()]
+        output.write_text("\n".join(json.dumps(row).replace(', "job": null', "") for row in rows))
+        assert upturn(*command, "--file", questions, "--max-tokens", 9)[0] == 2
+        assert upturn(*command, "--file", questions)[0] == 0
+        assert len(list(map(json.loads, output.read_text().splitlines()))) == 6
+        assert upturn(*command, "--file", other, "--overwrite")[0] == 0
+        assert len(output.read_text().splitlines()) == 2
+
+
+def test_half_a_character_is_refused_by_its_line(upturn, tiny_model, tmp_path):
+    (file := tmp_path / "q.jsonl").write_text('{"question": "A?"}\n{"question": "\\ud83d?"}\n')
+    status, _, errors = upturn("ask", "--file", file, "--model", tiny_model)
+    assert status == 2 and "line 2" in errors
+    assert upturn("ask", "\ud83d?", "--model", tiny_model, "--engine", "transformers")[0] == 2
+
+
 def test_the_cache_is_shown_and_pruned_by_part(upturn, config):
     run(config)
     assert "| features | 0 |" not in upturn("cache")[1]

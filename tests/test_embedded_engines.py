@@ -1,6 +1,7 @@
 import logging
 import queue
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from test_engine_contract import GREEDY, PROMPT, assert_greedy, needs
 from upturn.config import Runtime
 from upturn.engines import cores, hardware, openvino, openvino_export
 from upturn.engines.checkpoint import Checkpoint
-from upturn.engines.protocol import Assembler, EngineInfo, Request, generate, stream
+from upturn.engines.protocol import Assembler, EngineInfo, Request, Sampling, generate, stream
 from upturn.engines.select import open_engine
 from upturn.errors import EngineError, InputError
 from upturn.storage.store import generation_keys
@@ -169,3 +170,13 @@ def test_an_interrupted_conversion_leaves_nothing_that_looks_finished(tiny_model
     assert (folder / "openvino_model.bin").is_file()
     monkeypatch.setattr(subprocess, "Popen", None)  # a second conversion would now fail
     assert openvino_export.converted(checkpoint) == folder
+
+
+def test_a_request_that_outgrows_the_room_fails_alone(tiny_model, monkeypatch):
+    monkeypatch.setattr(hardware, "kv_cache_bytes", lambda device: 6 * 32 * 160)  # 6 blocks
+    requests = [Request(PROMPT[:9], 400), Request(PROMPT * 3, 1), Request(PROMPT[:5], 60)]
+    requests.append(Request(PROMPT[:7], 9, sampling=Sampling(1e-50)))
+    with opened(tiny_model, "openvino") as engine, ThreadPoolExecutor(4) as pool:
+        long, wide, *others = (pool.submit(generate, engine, [each]) for each in requests)
+        assert all("outgrew" in str(each.exception()) for each in (long, wide))
+        assert [len(each.result()[0][0].token_ids) for each in others] == [60, 9]

@@ -210,3 +210,29 @@ def test_a_models_own_code_runs_only_on_the_flag(tmp_path, monkeypatch):
     assert not witness.exists()
     assert Checkpoint.open(str(folder), trust_remote_code=True).context == 512
     assert witness.exists()
+
+
+def test_with_no_store_a_cache_that_cannot_be_written_is_no_obstacle(
+    tiny_model, tmp_path, monkeypatch
+):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("UPTURN_CACHE", str(tmp_path / "file/cache"))
+    with upturn.Corrector.for_model(tiny_model, "single", store=False, max_tokens=3) as corrector:
+        assert corrector.ask("Hello").usage.generated_tokens
+
+
+def test_an_emptied_note_of_a_hash_is_made_again(tiny_model, tmp_path):
+    before = Checkpoint.open(tiny_model).fingerprint
+    notes = list((tmp_path / "cache/hashes").iterdir())
+    for note in notes:
+        note.write_text("")
+    assert notes and Checkpoint.open(tiny_model).fingerprint == before
+
+
+def test_a_hubs_whole_explanation_is_shown(monkeypatch):
+    def gated(*_, **__):
+        raise OSError("401 Client Error.\n\nAccess to this model is restricted. Please log in.")
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", gated)
+    with pytest.raises(InputError, match=r"restricted\. Please log in"):
+        Checkpoint.open("some/model")

@@ -128,6 +128,8 @@ class Corrector:
             choice.name,
         )
         corrector._saved, corrector._settings = saved, values
+        if choice.fingerprint:
+            values["strategy_hash"] = choice.fingerprint[:16]
         corrector.short_answer = tactics.short_answer
         return corrector
 
@@ -189,6 +191,24 @@ class Corrector:
         written = len(episode.writings) - len(episode.probes)
         self.models.meter.count(free=max(0, self.most_traces - written))
         return response_of(episode, decision, name), decision.trace
+
+    @property
+    def job(self) -> dict[str, Any]:
+        """All that decides its answers."""
+        info, recipe = self.models.source.info, self.models.recipe
+        changed = recipe.model_dump(
+            mode="json", exclude_defaults=True, exclude={"model", "encoder"}
+        )
+        return {
+            "model": info.identity[:16],
+            "precision": f"{info.precision} {info.tuning}".strip(),
+            "seed": self.models.runtime.sampling_seed,
+            "strategy": self.name,
+            "heads": self._saved and self._saved.fingerprint[:16],
+            "short_answer": self.short_answer,
+            **self._settings,
+            **changed,
+        }
 
     @property
     def most_traces(self) -> int:

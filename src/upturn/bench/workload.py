@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from upturn.config import SMOL_REASONER
+from upturn.config import PRESETS, SMOL_REASONER, THINKING_REASONER
 from upturn.engines.protocol import Request, Sampling
 
 NEIGHBOURS = 24  # a cut's suffixes take their lengths from this many recorded at the nearest cuts
@@ -76,6 +76,15 @@ WORKLOADS = {
         engine_minutes=9,
         baseline_minutes=6,
         times_every_engine=True,
+    ),
+    "thinking": Workload(
+        THINKING_REASONER,
+        "thinking.json",
+        Sampling(*(PRESETS["thinking"][name] for name in ("temperature", "top_k", "top_p"))),
+        shapes={1e13: (16, 8, 8), 8e11: (2, 8, 6), 0: (1, 8, 8)},
+        engine_minutes=14,
+        baseline_minutes=2.5,
+        times_every_engine=False,
     ),
 }
 

@@ -23,7 +23,7 @@ from upturn.common.progress import log_to_stderr
 from upturn.errors import InputError, RunFailed, UpturnError
 
 app = typer.Typer(
-    help="Make a frozen language model correct itself. Start with: upturn demo",
+    help="More right answers per token from an open language model. Start with: upturn demo",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from upturn.cli.options import given
 from upturn.common.parallel import parallel_map
 from upturn.common.progress import stage
 from upturn.config import SMOL_REASONER, Runtime
@@ -61,12 +60,11 @@ def open_corrector(
     return Corrector.for_model(settings.pop("model", SMOL_REASONER), strategy, **settings)
 
 
-def answer(questions: Sequence[str], **flags: Any) -> Iterator[Response]:
-    with open_corrector(**given(flags)) as corrector:
-        for question in questions:
-            corrector.models.reasoner.prompt_ids(question)
-        with stage("Answering", corrector.most_traces * len(questions), corrector.models.meter):
-            yield from parallel_map(corrector.ask, questions)
+def answer(corrector: "Corrector", questions: Sequence[str]) -> Iterator[Response]:
+    for question in questions:
+        corrector.models.reasoner.prompt_ids(question)
+    with stage("Answering", corrector.most_traces * len(questions), corrector.models.meter):
+        yield from parallel_map(corrector.ask, questions)
 
 
 def account(response: Response) -> list[str]:

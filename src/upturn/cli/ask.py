@@ -1,16 +1,14 @@
-import itertools
 import json
 import logging
-import sys
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from upturn.cli import options
-from upturn.cli.answers import account, answer
+from upturn.cli.answers import account, answer, open_corrector
 from upturn.errors import InputError
+from upturn.storage.answers import AnswerFile
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +19,7 @@ def ask(
         Path | None, Option(help="Answer every question in a file, as JSONL. Run again to resume.")
     ] = None,
     output: Annotated[Path | None, Option(help="Write here, not to stdout.")] = None,
+    overwrite: options.Overwrite = False,
     question_column: options.QuestionColumn = None,
     heads: options.Heads = None,
     model: options.Model = None,
@@ -49,21 +48,24 @@ def ask(
     if (question is None) == (file is None):
         raise InputError("Give either a question or --file.")
     questions = _read(file, question_column) if file else [str(question)]
-    if output and output.exists():
-        _check_resumable(output, questions[0])
-    # Answers that were already written come back from the store, so the file is simply rewritten.
-    responses = answer(questions, **flags)
-    first = next(responses)
-    with (
-        output.open("w", buffering=1, encoding="utf-8")
-        if output
-        else nullcontext(sys.stdout) as out
-    ):
-        for text, response in zip(questions, itertools.chain([first], responses), strict=True):
-            as_row = json.dumps({"question": text, **response.to_dict()})
-            print(as_row if as_json or file or output else response.text, file=out, flush=True)
-    if not file:
-        log.info("%s", "\n".join(account(first)))
+    answers = AnswerFile(output, questions, overwrite) if output else None
+    with open_corrector(**options.given(flags)) as corrector:
+        done, about = 0, {}
+        if answers:
+            done, about = answers.finished, {"job": corrector.job}
+            answers.check_job(corrector.job, lambda: corrector.ask(questions[0]).to_dict())
+        for text, response in zip(
+            questions[done:], answer(corrector, questions[done:]), strict=True
+        ):
+            row = {"question": text, **response.to_dict(), **about}
+            if answers:
+                answers.append(row)
+            else:
+                print(json.dumps(row) if as_json or file else response.text, flush=True)
+            if not file:
+                log.info("%s", "\n".join(account(response)))
+    if done:
+        log.info("%s already held %d of the answers.", output, done)
 
 
 def _read(file: Path, column: str | None) -> list[str]:
@@ -72,10 +74,3 @@ def _read(file: Path, column: str | None) -> list[str]:
     read = read_questions(str(file), named=[column], gold="ignored")
     log.info("%s: %s", file, describe_columns(read.provenance))
     return [question.text for question in read.questions]
-
-
-def _check_resumable(output: Path, first_question: str) -> None:
-    start = json.dumps({"question": first_question})[:-1].encode() + b', "text": '
-    with output.open("rb") as existing:
-        if not start.startswith(existing.read(len(start))):
-            raise InputError(f"{output} holds something other than answers to these questions.")

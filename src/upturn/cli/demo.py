@@ -1,10 +1,11 @@
 import textwrap
 from contextlib import closing
+from typing import Any
 
 from rich.console import Console
 
 from upturn.cli import options
-from upturn.cli.answers import account, answer, verdict
+from upturn.cli.answers import account, answer, open_corrector, verdict
 from upturn.response import Response
 from upturn.tasks.verify import Verifier
 
@@ -46,7 +47,7 @@ def demo(
 ) -> None:
     """Answer four built-in questions, showing what the strategy does."""
     flags = dict(locals())
-    responses = dict(zip(QUESTIONS, list(answer(list(QUESTIONS), **flags)), strict=True))
+    responses = dict(zip(QUESTIONS, _answers(list(QUESTIONS), flags), strict=True))
     for question, response in responses.items():
         _show(question, response)
     cuttable = [
@@ -59,8 +60,13 @@ def demo(
         heads = heads or "paper"
         print(f"None took a new turn. The least trusted, with --heads {heads} --threshold 1:\n")
         question = min(cuttable, key=lambda question: responses[question].gate_score or 0)
-        [response] = answer([question], **{**flags, "heads": heads, "threshold": 1})
+        [response] = _answers([question], {**flags, "heads": heads, "threshold": 1})
         _show(question, response)
+
+
+def _answers(questions: list[str], flags: dict[str, Any]) -> list[Response]:
+    with open_corrector(**options.given(flags)) as corrector:
+        return list(answer(corrector, questions))
 
 
 def _show(question: str, response: Response) -> None:

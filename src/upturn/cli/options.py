@@ -7,45 +7,78 @@ from typer import Option
 
 from upturn.config import STRATEGIES, Tactics
 
-Model = Annotated[str | None, Option(help="The reasoner: a Hub ID, ID@revision, or a folder.")]
+ENGINE, ASKING, DATA = "Where it runs", "How questions are asked", "Question files and grading"
+TRAINING, EVALUATION = "Training", "Evaluation"
+
+Model = Annotated[str | None, Option(help="The model: a Hub ID, ID@revision, or a folder.")]
 Engine = Annotated[
     str | None,
     Option(help="auto, openvino, transformers, vllm, ray, ray:ENGINE, or a server's URL."),
 ]
-ServedModel = Annotated[str | None, Option(help="Its name on a server that has several.")]
-EngineTag = Annotated[
-    str | None, Option(help="Any new word, when a server's weights changed under the same name.")
+ServedModel = Annotated[
+    str | None, Option(rich_help_panel=ENGINE, help="Its name on a server that has several.")
 ]
-Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")]
+EngineTag = Annotated[
+    str | None,
+    Option(
+        rich_help_panel=ENGINE,
+        help="Any new word, when a server's weights changed under the same name.",
+    ),
+]
+Device = Annotated[
+    str | None, Option(rich_help_panel=ENGINE, help="auto, cpu, cuda, cuda:N or mps.")
+]
 Heads = Annotated[
     str | None, Option(help="A folder from calibrate or train, a built-in name, or a Hub ID.")
 ]
-MaxTokens = Annotated[int | None, Option(help="The budget of one response, L_max.")]
-Threshold = Annotated[float | None, Option(help="Correct an answer whose gate score is lower.")]
-SamplingSeed = Annotated[int | None, Option(help="Moves the reasoner's samples.")]
-QuestionColumn = Annotated[
-    str | None, Option(help="The column of questions, if it has an unusual name.")
+MaxTokens = Annotated[
+    int | None, Option(rich_help_panel=ASKING, help="The most tokens that one trace may have.")
 ]
-AnswerColumn = Annotated[str | None, Option(help="The column of gold answers, likewise.")]
+Threshold = Annotated[
+    float | None,
+    Option(rich_help_panel=ASKING, help="Correct an answer whose gate score is lower."),
+]
+SamplingSeed = Annotated[
+    int | None, Option(rich_help_panel=ASKING, help="Moves the reasoner's samples.")
+]
+QuestionColumn = Annotated[
+    str | None,
+    Option(rich_help_panel=DATA, help="The column of questions, if it has an unusual name."),
+]
+AnswerColumn = Annotated[
+    str | None, Option(rich_help_panel=DATA, help="The column of gold answers, likewise.")
+]
 AnswerIndex = Annotated[
     str | None,
-    Option(help="Whether a number as gold counts the options from 0 or 1, or is an option's text."),
+    Option(
+        rich_help_panel=DATA,
+        help="Whether a number as gold counts the options from 0 or 1, or is an option's text.",
+    ),
 ]
 Extractor = Annotated[
-    str | None, Option(help="final, box, or whole: all the text after any thinking.")
+    str | None,
+    Option(rich_help_panel=DATA, help="final, box, or whole: all the text after any thinking."),
 ]
 Verifier = Annotated[
     str | None,
-    Option(help="Your own verifier(answer, gold), as module:function or file.py:function."),
+    Option(
+        rich_help_panel=DATA,
+        help="Your own verifier(answer, gold), as module:function or file.py:function.",
+    ),
 ]
 TrustRemoteCode = Annotated[
     bool | None,
-    Option("--trust-remote-code", help="Let a model run the Python code that it comes with."),
+    Option(
+        "--trust-remote-code",
+        rich_help_panel=ENGINE,
+        help="Let a model run the Python code that it comes with.",
+    ),
 ]
 Thinking = Annotated[
     bool | None,
     Option(
         "--thinking/--no-thinking",
+        rich_help_panel=ASKING,
         help="Turn the model's thinking on or off. Unless given, its template decides.",
         show_default=False,
     ),
@@ -59,7 +92,7 @@ def _tactic(text: str, *flags: str) -> Any:
     return Option(*flags, help=text, rich_help_panel="Strategies' settings", show_default=False)
 
 
-Effort = Annotated[str | None, _tactic("auto: low, medium or high.")]
+Effort = Annotated[str | None, Option(help="How hard auto tries: low, medium or high.")]
 TokenPrice = Annotated[
     float | None, _tactic("auto: the chance of a right answer that 1,000 tokens must buy.")
 ]
@@ -76,8 +109,12 @@ ShortAnswer = Annotated[
     bool | None,
     _tactic("Say whether questions have an answer to judge.", "--short-answer/--no-short-answer"),
 ]
-PromptSuffix = Annotated[str | None, Option(help="Text to put after every question.")]
-Archive = Annotated[Path | None, Option(help="Keep a text copy of the generations here.")]
+PromptSuffix = Annotated[
+    str | None, Option(rich_help_panel=ASKING, help="Text to put after every question.")
+]
+Archive = Annotated[
+    Path | None, Option(rich_help_panel=ENGINE, help="Keep a text copy of the generations here.")
+]
 DryRun = Annotated[bool, Option("--dry-run", help="Count what would be generated, and stop.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output that holds other work.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, an object a line.")]

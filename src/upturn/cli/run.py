@@ -23,12 +23,19 @@ def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
             str | None, Option(help="Evaluate on these, not on validation.", hidden=name == "train")
         ] = None,
         heads: Annotated[
-            str | None, Option(help="default, paper, a folder, or a Hub ID.", hidden=name != "eval")
+            str | None,
+            Option(help="A folder, a built-in name, or a Hub ID.", hidden=name != "eval"),
         ] = None,
         model: options.Model = None,
-        encoder: Annotated[str | None, Option(help="The model that the heads read.")] = None,
+        encoder: Annotated[
+            str | None,
+            Option(rich_help_panel=options.TRAINING, help="The model that the heads read."),
+        ] = None,
         encoder_layers: Annotated[
-            int | None, Option(help="Load only this many of its first layers.")
+            int | None,
+            Option(
+                rich_help_panel=options.TRAINING, help="Load only this many of its first layers."
+            ),
         ] = None,
         engine: options.Engine = None,
         served_model: options.ServedModel = None,
@@ -36,21 +43,46 @@ def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
         device: options.Device = None,
         trust_remote_code: options.TrustRemoteCode = None,
         workers: Annotated[
-            int | None, Option(help="Ray actors; one a GPU or node if unset.")
+            int | None,
+            Option(rich_help_panel=options.ENGINE, help="Ray actors; one a GPU or node if unset."),
         ] = None,
         seeds: Annotated[
-            list[int] | None, Option("--seed", help="Moves the heads and their draws. Repeatable.")
+            list[int] | None,
+            Option(
+                "--seed",
+                rich_help_panel=options.TRAINING,
+                help="Moves the heads and their draws. Repeatable.",
+            ),
         ] = None,
         sampling_seed: options.SamplingSeed = None,
-        train_examples: Annotated[int | None, Option(help="Questions to train on.")] = None,
-        calibration_examples: Annotated[
-            int | None, Option(help="Further questions, for the gate's temperature.")
+        train_examples: Annotated[
+            int | None, Option(rich_help_panel=options.TRAINING, help="Questions to train on.")
         ] = None,
-        eval_examples: Annotated[int | None, Option(help="Questions to evaluate on.")] = None,
-        group: Annotated[int | None, Option(help="Rollouts of a training question, N.")] = None,
-        cuts: Annotated[int | None, Option(help="Cuts drawn from a failed rollout, G.")] = None,
-        suffixes: Annotated[int | None, Option(help="Endings tried at each cut, M.")] = None,
-        steps: Annotated[int | None, Option(help="Steps of the cut policy.")] = None,
+        calibration_examples: Annotated[
+            int | None,
+            Option(
+                rich_help_panel=options.TRAINING,
+                help="Further questions, for the gate's temperature.",
+            ),
+        ] = None,
+        eval_examples: Annotated[
+            int | None, Option(rich_help_panel=options.EVALUATION, help="Questions to evaluate on.")
+        ] = None,
+        group: Annotated[
+            int | None,
+            Option(rich_help_panel=options.TRAINING, help="Rollouts of a training question, N."),
+        ] = None,
+        cuts: Annotated[
+            int | None,
+            Option(rich_help_panel=options.TRAINING, help="Cuts drawn from a failed rollout, G."),
+        ] = None,
+        suffixes: Annotated[
+            int | None,
+            Option(rich_help_panel=options.TRAINING, help="Endings tried at each cut, M."),
+        ] = None,
+        steps: Annotated[
+            int | None, Option(rich_help_panel=options.TRAINING, help="Steps of the cut policy.")
+        ] = None,
         max_tokens: options.MaxTokens = None,
         threshold: options.Threshold = None,
         thinking: options.Thinking = None,
@@ -63,12 +95,14 @@ def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
         probe_cue: options.ProbeCue = None,
         agreeing_probes: options.AgreeingProbes = None,
         evaluation_group: Annotated[
-            int | None, Option(help="The N of Base@2N against UPTURN@N.")
+            int | None,
+            Option(rich_help_panel=options.EVALUATION, help="The N of Base@2N against UPTURN@N."),
         ] = None,
         controls: Annotated[
             list[str] | None,
             Option(
                 "--control",
+                rich_help_panel=options.EVALUATION,
                 help=f"Also evaluate: all, {', '.join(CONTROLS)}. Repeatable.",
                 hidden=name == "train",
             ),

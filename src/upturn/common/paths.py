@@ -18,7 +18,11 @@ def cache_dir() -> Path:
 
 
 def check_same_job(path: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    changes = [f"{k} ({before.get(k)!r} to {v!r})" for k, v in now.items() if before.get(k) != v]
+    changes = [
+        f"{name} ({before.get(name)!r} to {now.get(name)!r})"
+        for name in {**now, **before}
+        if before.get(name) != now.get(name)
+    ]
     if changes:
         raise InputError(
             f"{path} holds other work{': ' + ', '.join(changes) if before else ''}. Choose another "

@@ -21,7 +21,12 @@ from upturn.errors import InputError
 log = logging.getLogger(__name__)
 
 WEIGHT_FILES = "model*.safetensors"
-SMALL_FILES = ["*.json", "*.jinja", "merges.txt", "vocab.txt", "tokenizer.model"]
+# Only what loading reads: offline, every file that matches must be there.
+SMALL_FILES = [
+    *("config.json", "generation_config.json", "model.safetensors.index.json", "chat_template.*"),
+    *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "tekken.json"),
+    *("special_tokens_map.json", "added_tokens.json", "vocab.json", "vocab.txt", "merges.txt"),
+]
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ class Checkpoint:
             checkpoint = cls(model, None, Path(model).expanduser().resolve(), trust_remote_code)
         else:
             name, _, revision = model.partition("@")
-            patterns = [*SMALL_FILES, "*.py"] if trust_remote_code else SMALL_FILES
+            patterns = [*SMALL_FILES, "*.py", "*.json"] if trust_remote_code else SMALL_FILES
             path = download(name, revision or None, patterns, kind="model")
             checkpoint = cls(name, path.name, path, trust_remote_code)
         if not (checkpoint.path / "config.json").is_file():
@@ -193,7 +198,7 @@ def download(
     except Exception as error:  # a broken connection raises the errors of the Hub's HTTP library
         raise InputError(
             f"Cannot get the {kind} {name!r}: it is no folder, and the download failed "
-            f"({_first_line(error)}). Files that have arrived are kept for the next try."
+            f"({' '.join(str(error).split())[:600]}). Files that have arrived are kept for the next try."
         ) from error
 
 

@@ -16,13 +16,15 @@ KV_CACHE_VARIABLE = "UPTURN_KV_CACHE_GB"
 def choose_device(device: str) -> torch.device:
     if device == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
-        raise InputError(f"Unknown device {device!r}. Use auto, cpu, cuda or cuda:N.")
+    if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", device):
+        raise InputError(f"Unknown device {device!r}. Use auto, cpu, mps, cuda or cuda:N.")
     chosen = torch.device(device)
     if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
         raise InputError(
             f"The device {device} is not available: torch sees {torch.cuda.device_count()} GPUs."
         )
+    if chosen.type == "mps" and not torch.backends.mps.is_available():
+        raise InputError("The device mps is not available: torch sees no Apple GPU.")
     return chosen
 
 
@@ -30,6 +32,8 @@ def best_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 only with hardware for it: emulated, it is many times slower than float32."""
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    if device.type == "mps":
+        return torch.bfloat16
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 

@@ -51,10 +51,23 @@ def why_not_convertible(checkpoint: Checkpoint) -> str | None:
     return None
 
 
+def has_place(checkpoint: Checkpoint, form: str) -> bool:
+    """Whether the converted model is in the cache, or could be written there."""
+    try:
+        return os.access(cache_dir(), os.W_OK) or _folder(checkpoint, form).is_dir()
+    except OSError:
+        return False
+
+
+def _folder(checkpoint: Checkpoint, form: str) -> Path:
+    name = f"{checkpoint.fingerprint[:32]}-v{EXPORT_VERSION}"
+    return cache_dir() / "openvino" / (name if form == "int8" else f"{name}-{form}")
+
+
 def converted(checkpoint: Checkpoint, form: str = "int8") -> Path:
     """The folder of the model in a `Tuning`'s form. It appears whole or not at all."""
-    name = f"{checkpoint.fingerprint[:32]}-v{EXPORT_VERSION}"
-    folder = cache_dir() / "openvino" / (name if form == "int8" else f"{name}-{form}")
+    if (folder := _folder(checkpoint, form)).is_dir():
+        return folder
     folder.parent.mkdir(exist_ok=True)
     with filelock.FileLock(folder.with_suffix(".lock")):
         if folder.is_dir():

@@ -17,6 +17,27 @@ from upturn.errors import EngineError, InputError, UpturnError
 
 log = logging.getLogger(__name__)
 
+_WORKER_LOST = (
+    ray.exceptions.RayActorError,
+    ray.exceptions.ObjectLostError,
+    ray.exceptions.OutOfMemoryError,  # Ray itself kills a worker when its node runs short
+)
+
+
+def _cores_of_nodes(timeout: float) -> list[float]:
+    """A cluster that scales by itself starts no node until a task asks for one."""
+
+    def found() -> list[float]:
+        cores = (node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
+        return list(filter(None, cores))
+
+    if not found():
+        log.info("Waiting for the Ray cluster to start a node.")
+        ray.wait([ray.remote(num_cpus=1)(lambda: None).remote()], timeout=timeout)
+    if not (nodes := found()):
+        raise EngineError(f"The Ray cluster started no node with a CPU in {timeout:g} seconds.")
+    return nodes
+
 
 class _Worker:
     """Generates and nothing else. Only the driver writes to the store."""
@@ -62,9 +83,8 @@ class RayEngine(RemoteEngine):
             raise
 
     def _start_workers(self, make_engine: Callable[[], Engine], runtime: Runtime) -> None:
+        nodes = _cores_of_nodes(runtime.timeout)
         gpus = 0 if runtime.device == "cpu" else int(ray.cluster_resources().get("GPU", 0))
-        nodes = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
-        nodes = [cores for cores in nodes if cores]
         count = runtime.workers or gpus or len(nodes)
         cores = 1 if gpus else int(min(nodes) // -(-count // len(nodes)))
         if count > (gpus or count) or not cores:
@@ -104,7 +124,7 @@ class RayEngine(RemoteEngine):
                     emit(event)
                     if not missing:
                         return
-            except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError):
+            except _WORKER_LOST:
                 log.debug("A Ray worker died. Sending %d samples elsewhere.", len(missing))
                 await asyncio.sleep(2**attempt / 4)
             except (asyncio.CancelledError, UpturnError):

@@ -7,7 +7,8 @@ from functools import partial
 from upturn.config import Runtime
 from upturn.engines import hardware
 from upturn.engines.checkpoint import Checkpoint
-from upturn.engines.openvino_export import why_not_convertible
+from upturn.engines.openvino_export import has_place, why_not_convertible
+from upturn.engines.openvino_tuning import tuning_for
 from upturn.engines.protocol import Engine
 from upturn.errors import InputError
 
@@ -43,6 +44,8 @@ def why_not_openvino(checkpoint: Checkpoint, device: str) -> str | None:
         return "it runs on the CPU, and the device is a GPU"
     if not all(map(importlib.util.find_spec, ("openvino_genai", "nncf"))):
         return "openvino-genai and nncf are not installed; they come with upturn on x86-64"
+    if not has_place(checkpoint, tuning_for(checkpoint).form):
+        return "it needs a cache that can be written; set UPTURN_CACHE"
     return why_not_convertible(checkpoint)
 
 

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 # No tokenizer that we know packs more characters than this into a token of ordinary text.
 MAX_CHARS_PER_TOKEN = 32
+_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 _FORCED_ANSWER = re.compile(r"\s*\S.*?(?:\n|\.\s)")
 
 
@@ -163,6 +164,8 @@ class Reasoner:
                 f"A question of {size} characters cannot fit the {self.context}-token "
                 f"context of {self._context_owner}."
             )
+        if any(_HALF_A_CHARACTER.search(message["content"]) for message in messages):
+            raise InputError("The question holds half a character (a lone surrogate).")
         last = {"role": "user", "content": question + self.recipe.prompt_suffix}
         ids = self.chat.prompt_ids([*messages[:-1], last], today, thinking, asked)
         if thinking and not self._has_room(ids):

@@ -27,7 +27,10 @@ def text_of(value: Any, row: Row) -> str:
         raise InputError(
             f"{row.place}: expected text or a number, and found a {type(value).__name__}."
         )
-    return "" if value is None else str(value).strip()
+    text = "" if value is None else str(value).strip()
+    if half := re.search("[\ud800-\udfff]", text):
+        raise InputError(f"{row.place}: {half[0]!a} is half a character. Was the text cut short?")
+    return text
 
 
 def gold_of(value: Any, row: Row, lists_aliases: bool = False) -> str:
