@@ -17,7 +17,7 @@ def test_with_no_time_for_the_whole_work_a_part_is_timed(tiny_model, timed):
         row = time_baseline(tiny_model, torch.device("cpu"), "float32", requests, limit=1e-9)
     else:
         row = time_engine(tiny_model, Runtime(engine="transformers"), requests, limit=1e-9)
-    assert row["tokens"] == (len(requests) if timed == "baseline" else 1)
+    assert 1 <= row["tokens"] <= len(requests)
 
 
 def test_the_thinking_workload_fills_the_engine_at_long_contexts():

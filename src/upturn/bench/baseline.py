@@ -17,6 +17,8 @@ from upturn.engines.protocol import Request
 
 BATCH_SIZES = (1, 4, 8, 16, 32, 64, 128)
 TRIAL_PROMPT_TOKENS = 128
+# A part of the work is this many batches: a thin slice of all would be mostly the cost of starting.
+TIMED_BATCHES = 2
 
 
 class Estimate(NamedTuple):
@@ -54,11 +56,13 @@ class Baseline:
     ) -> tuple[int, float]:
         """Returns the number of useful tokens, and the seconds that they took.
 
-        With a `share` below 1, it reads that share of each prompt and writes that share of each
-        suffix. The rest of a prompt is in its cache for free, so contexts keep their length.
+        With a `share` below 1, it takes batches at even intervals, and reads and writes the same
+        part of each. The rest of a prompt is in its cache for free, so contexts keep their length.
         """
-        useful, seconds = 0, 0.0
-        for batch in _batches(requests, batch_size):
+        useful, seconds, every = 0, 0.0, _batches(requests, batch_size)
+        count = min(len(every), max(TIMED_BATCHES, math.ceil(share * len(every))))
+        share = min(1, share * len(every) / count)
+        for batch in (every[int((index + 0.5) * len(every) / count)] for index in range(count)):
             prompts = [torch.tensor(request.prompt_ids) for request in batch]
             ids = torch.nn.utils.rnn.pad_sequence(prompts, True, -1, "left").to(self._device)
             lengths = [math.ceil(share * request.max_tokens) for request in batch]
@@ -80,7 +84,7 @@ class Baseline:
             ).cpu()
             seconds += time.perf_counter() - started
             written = sum(min(length, output.shape[1] - ids.shape[1]) for length in lengths)
-            meter.count(written, work=len(batch))
+            meter.count(written, work=len(requests) / count)
             useful += written
             del inputs  # before the next batch's cache is made
         return useful, seconds
@@ -100,8 +104,11 @@ class Baseline:
     @torch.inference_mode()
     def _step_seconds(self, rows: int, context: int, new_tokens: int) -> float:
         inputs, timings = self._cached(rows, context), []
-        for _ in range(2):
-            started = time.perf_counter()
+        for step in (1, 2):
+            # A batch has padding, and attention takes another path when it has a mask.
+            mask = torch.ones(rows, context + step * new_tokens, dtype=torch.long)
+            mask[1:, 0] = 0
+            inputs["attention_mask"], started = mask.to(self._device), time.perf_counter()
             ids = torch.zeros(rows, new_tokens, dtype=torch.long, device=self._device)
             self._model(ids, use_cache=True, logits_to_keep=1, **inputs).logits[0, 0, 0].item()
             timings.append(time.perf_counter() - started)

@@ -75,7 +75,7 @@ def bench(
         f"{baseline['ceiling_tokens_per_second']:.0f} tokens/s (GOPS: {rates})."
     )
     if baseline["share_of_work"] < 1:
-        print("generate did its share of every prompt and every suffix, at their full contexts.")
+        print("generate did its share on evenly spaced batches, at their full contexts.")
     for row in rows[1:]:
         if row["share_of_work"] < 1:
             print(f"{row['engine']} was stopped at its time limit.")

@@ -198,7 +198,7 @@ def download(
     except Exception as error:  # a broken connection raises the errors of the Hub's HTTP library
         raise InputError(
             f"Cannot get the {kind} {name!r}: it is no folder, and the download failed "
-            f"({' '.join(str(error).split())[:600]}). Files that have arrived are kept for the next try."
+            f"({' '.join(str(error).split())[:600]}). Files that have arrived are kept."
         ) from error
 
 
