@@ -156,7 +156,7 @@ def test_an_interrupted_download(tmp_path, monkeypatch):
         raise RuntimeError("peer closed connection")
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", broken)
-    with pytest.raises(InputError, match=r"peer closed.*kept for the next try"):
+    with pytest.raises(InputError, match=r"peer closed.*have arrived are kept"):
         assert checkpoint.fingerprint
     monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: folder)  # offline
     with pytest.raises(InputError, match="incomplete"):

@@ -10,6 +10,7 @@ from test_serve import streamed
 from test_workflow import lines, write_rows
 
 import upturn
+from upturn.engines.checkpoint import Checkpoint
 from upturn.storage.heads import SavedHeads
 from upturn.strategies.choose import heads_and_strategies
 
@@ -82,3 +83,11 @@ def test_with_neither_flag_a_model_that_the_default_heads_can_read_gets_them(tin
     assert heads_and_strategies(None, (), relative, False) == ("default", ("correct",))
     assert heads_and_strategies(None, ("vote",), relative, False) == (None, ("vote",))
     assert heads_and_strategies(None, (), tiny_model, False) == (None, ("auto",))
+
+
+def test_a_probe_ends_soon_after_its_box_however_that_is_closed():
+    checkpoint = Checkpoint.open("HuggingFaceTB/SmolLM2-135M-Instruct")
+    ends = set(checkpoint.formula_end_ids)
+    for pieces, stops in ((["}$"], True), (["}", "$."], True), (["\\$", "3.5", "}"], False)):
+        ids = {token for piece in pieces for token in checkpoint.tokenizer.encode(piece)}
+        assert bool(ends & ids) == stops

@@ -61,7 +61,7 @@ def corrector_for(folder, tokenizer, first, ending="", **settings):
     )
     recipe = Recipe(model=str(model), **{"threshold": 1, "max_tokens": 200, **settings})
     with Models(recipe, Runtime()).connect(engine, use_store=False) as models:
-        yield Corrector(models, new_heads(recipe, 64))
+        yield Corrector(models, new_heads(recipe, 64)).but(short_answer=True)
 
 
 def sent(client, **options):

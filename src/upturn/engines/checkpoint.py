@@ -27,6 +27,8 @@ SMALL_FILES = [
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "tekken.json"),
     *("special_tokens_map.json", "added_tokens.json", "vocab.json", "vocab.txt", "merges.txt"),
 ]
+# A vocabulary of bytes spells a space as Ġ and a line break as Ċ.
+_FORMULA_END = re.compile(r"\}\$|^\$\.|^[$.}Ġ▁]{0,2}[Ċ\n]{2}$")
 
 
 @dataclass(frozen=True)
@@ -103,8 +105,9 @@ class Checkpoint:
 
     @cached_property
     def formula_end_ids(self) -> tuple[int, ...]:
-        """The tokens that close a box and its formula at once."""
-        return tuple(index for token, index in self.tokenizer.get_vocab().items() if "}$" in token)
+        """Tokens that close a formula or the paragraph after it. None lies inside a box."""
+        vocabulary = self.tokenizer.get_vocab()
+        return tuple(index for token, index in vocabulary.items() if _FORMULA_END.search(token))
 
     @property
     def published_sampling(self) -> dict[str, float]:
