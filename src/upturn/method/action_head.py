@@ -44,8 +44,8 @@ class ActionHead(nn.Module):
         absent = torch.full_like(situation.trace_feature, torch.nan)
         rows = []
         for action in actions:
-            facts = torch.zeros(len(self.kinds), _NUM_FACTS)  # a row of weights for each kind
-            facts[self.kinds.index(action.name)] = torch.tensor(
+            facts = absent.new_zeros(len(self.kinds), _NUM_FACTS)  # a row of weights for each kind
+            facts[self.kinds.index(action.name)] = facts.new_tensor(
                 [
                     1,
                     situation.truncated,

@@ -79,7 +79,8 @@ class Reader:
             if len(rest) > len(SUMMARIES):
                 named["answer"] = rest[0]
             logprob = rollout.generation.mean_logprob
-            named["logprob"] = torch.tensor([torch.nan if logprob is None else logprob])
+            # Never torch's default precision, which changes while another thread loads a model.
+            named["logprob"] = states.new_tensor([torch.nan if logprob is None else logprob])
             features.append(Features(states[:num_cuts], named, len(prompt_ids + ids) if ids else 0))
         return features
 
