@@ -41,7 +41,7 @@ class Proof:
     unfinished: dict[Group, int] = field(default_factory=lambda: dict.fromkeys(GROUPS, 0))
 
     def summary(self) -> dict[str, Any]:
-        groups = {
+        groups: dict[str, Any] = {
             group: {
                 "requests": self.moments[group, "tokens"].count,
                 "unfinished": self.unfinished[group],

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 from pathlib import Path
 
 from upturn.errors import InputError
@@ -17,7 +16,9 @@ class QuestionLog:
         self._path = path
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with open(path, "a+b", opener=lambda *how: os.open(*how, 0o600)) as file:
+            if not path.exists():
+                path.touch(0o600)
+            with path.open("a+b") as file:
                 file.seek(0)
                 if not _START.startswith(file.read(len(_START))):
                     raise InputError(f"{path} holds something other than a log of questions.")

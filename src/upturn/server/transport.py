@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import uvicorn
 from fastapi import FastAPI, Request
@@ -87,8 +87,11 @@ class Stream(StreamingResponse):
 class Server(uvicorn.Server):
     """At shutdown it waits for work in flight, but not for clients to read what is left."""
 
-    def __init__(self, app: FastAPI, **options: object) -> None:
-        settings: dict = {"access_log": False, "timeout_graceful_shutdown": SHUTDOWN_SECONDS}
+    def __init__(self, app: FastAPI, **options: Any) -> None:
+        settings: dict[str, Any] = {
+            "access_log": False,
+            "timeout_graceful_shutdown": SHUTDOWN_SECONDS,
+        }
         super().__init__(uvicorn.Config(app, **settings | options))
         self._app = app
 

@@ -138,7 +138,8 @@ def _play(replay: Replay, auto: Auto, style: Style) -> Paths:
 def _clearly_best(choices: Sequence[Choice], worths: Sequence[np.ndarray], errors: float) -> Choice:
     """The first, unless another beats it by so many standard errors. A worth is by question."""
     gains = np.array(worths) - worths[0]
-    return choices[np.argmax(gains.mean(1) - errors * gains.std(1) / np.sqrt(gains.shape[1]))]
+    leads = gains.mean(1) - errors * gains.std(1) / np.sqrt(gains.shape[1])
+    return choices[int(leads.argmax())]
 
 
 def _gain_of(rule: Rule) -> np.ndarray:
