@@ -8,15 +8,17 @@ from dataclasses import replace
 import psutil
 import pytest
 import torch
+import transformers
 from support import tiny
 from test_engine_contract import GREEDY, PROMPT, assert_greedy, needs
 
-from upturn.config import Runtime
+from upturn.config import Recipe, Runtime
 from upturn.engines import cores, hardware, openvino, openvino_export
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.protocol import Assembler, EngineInfo, Request, Sampling, generate, stream
 from upturn.engines.select import open_engine
 from upturn.errors import EngineError, InputError
+from upturn.sampling.models import Models
 from upturn.storage.store import generation_keys
 
 BOTH = ["transformers", pytest.param("openvino", marks=needs("openvino_genai"))]
@@ -67,7 +69,7 @@ def test_smollm3_keeps_its_layers_without_rotary_embedding_in_both_forms(
 def test_samples_are_admitted_by_the_room_they_use_and_survive_outgrowing_it(
     tiny_model, monkeypatch
 ):
-    monkeypatch.setattr(hardware, "kv_cache_bytes", lambda device: 24 * 32 * 160)  # 24 blocks
+    monkeypatch.setattr(hardware, "kv_cache_bytes", lambda *_: 24 * 32 * 160)  # 24 blocks
     monkeypatch.setattr(openvino, "GROWTH_TOKENS", 32)
     requests = [Request(PROMPT[start : start + 20], 300, sampling=GREEDY) for start in range(8)]
     with opened(tiny_model, "openvino") as engine:
@@ -79,6 +81,58 @@ def test_samples_are_admitted_by_the_room_they_use_and_survive_outgrowing_it(
         *_, whole = (assembler.add(chunk) for owner, chunk in events if owner == index)
         assert len(whole.token_ids) == 300
         assert_greedy(tiny_model, request, whole)
+
+
+SHARING_KEYS = {
+    "num_hidden_layers": 4,
+    "num_kv_shared_layers": 2,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "sliding_window": 16,
+    "vocab_size_per_layer_input": len(tiny.TOKENIZER),
+    "hidden_size_per_layer_input": 8,
+}
+LATENT = {"kv_lora_rank": 24, "q_lora_rank": 16, "qk_rope_head_dim": 8, "qk_nope_head_dim": 16}
+
+
+@pytest.mark.parametrize(
+    ("model_type", "changes"),
+    [
+        ("gemma4_text", {**SHARING_KEYS, "global_head_dim": 64}),
+        ("gemma3n_text", {**SHARING_KEYS, "laurel_rank": 8, "activation_sparsity_pattern": None}),
+        ("deepseek_v3", {**LATENT, "head_dim": 8, "num_key_value_heads": 2}),
+    ],
+)
+def test_transformers_batches_families_with_unusual_keys(tmp_path, model_type, changes):
+    folder = tiny.save_model(tmp_path / "model", model_type, **changes)
+    with opened(folder, "transformers") as engine:
+        assert_close(folder, engine)
+    encoder = Models(Recipe(model=str(folder)), Runtime(device="cpu")).encoder
+    assert encoder.read(PROMPT[:5], [(PROMPT, [3])])[0].any() and encoder.memory_bytes(9)
+
+
+def test_a_model_that_also_takes_images_writes_as_its_text_model_does(tmp_path):
+    text = tiny.save_model(tmp_path / "text", "mistral", sliding_window=None)
+    writer = transformers.AutoModelForCausalLM.from_pretrained(text)
+    vision = {"model_type": "pixtral", "hidden_size": 32, "intermediate_size": 32}
+    vision |= {"num_hidden_layers": 1, "num_attention_heads": 1, "image_size": 28, "patch_size": 14}
+    config = transformers.Mistral3Config(
+        text_config=writer.config, vision_config=vision, tie_word_embeddings=False
+    )
+    whole = transformers.Mistral3ForConditionalGeneration(config)
+    whole.model.language_model, whole.lm_head = writer.model, writer.lm_head
+    whole.save_pretrained(tmp_path / "whole")
+    tiny.TOKENIZER.save_pretrained(tmp_path / "whole")
+    with opened(tmp_path / "whole", "auto") as engine:
+        assert_close(text, engine)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "cause"), [("mamba", "cannot batch the linear"), ("vit", "is a vit model")]
+)
+def test_what_transformers_cannot_run_is_refused_by_name(tmp_path, model_type, cause):
+    transformers.AutoConfig.for_model(model_type).save_pretrained(tmp_path)
+    with pytest.raises(InputError, match=cause):
+        opened(tmp_path, "transformers")
 
 
 def test_another_family_falls_back_and_the_log_says_why(tmp_path, caplog):
@@ -102,7 +156,7 @@ def test_a_sliding_window_model_falls_back_and_the_log_says_why(tmp_path, caplog
 
 @pytest.mark.parametrize("name", BOTH)
 def test_prefixes_are_computed_once_and_a_small_cache_only_delays(tiny_model, name, monkeypatch):
-    monkeypatch.setattr(hardware, "kv_cache_bytes", lambda device: 2**20)
+    monkeypatch.setattr(hardware, "kv_cache_bytes", lambda *_: 2**20)
     requests = [Request((*PROMPT[:cut], 7, 7), 20, range(4), GREEDY) for cut in (64, 96, 110)]
     with opened(tiny_model, name) as engine:
         generate(engine, requests)
@@ -173,7 +227,7 @@ def test_an_interrupted_conversion_leaves_nothing_that_looks_finished(tiny_model
 
 
 def test_a_request_that_outgrows_the_room_fails_alone(tiny_model, monkeypatch):
-    monkeypatch.setattr(hardware, "kv_cache_bytes", lambda device: 6 * 32 * 160)  # 6 blocks
+    monkeypatch.setattr(hardware, "kv_cache_bytes", lambda *_: 6 * 32 * 160)  # 6 blocks
     requests = [Request(PROMPT[:9], 400), Request(PROMPT * 3, 1), Request(PROMPT[:5], 60)]
     requests.append(Request(PROMPT[:7], 9, sampling=Sampling(1e-50)))
     with opened(tiny_model, "openvino") as engine, ThreadPoolExecutor(4) as pool:

@@ -3,6 +3,7 @@
 import importlib.util
 import queue
 import shutil
+import time
 from collections import Counter
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -10,9 +11,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import servers, tiny
+from support import servers, tiny, vllm_double
 from support.gguf_file import write_gguf
 
+from upturn import Corrector, Decision
 from upturn.config import Runtime
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.protocol import Request, Sampling, generate, stream
@@ -35,6 +37,29 @@ def needs_program(name):
     return pytest.mark.skipif(not shutil.which(name), reason=f"needs {name} on the path")
 
 
+class Watched:
+    """Behind a server's double. It drags a request of `SLOW` tokens out, and says how it ended."""
+
+    SLOW = 349
+
+    def __init__(self, engine):
+        self._engine, self.close = engine, engine.close
+        self.written_when_ended = queue.SimpleQueue()
+
+    def submit(self, request, listener):
+        if request.max_tokens != self.SLOW:
+            return self._engine.submit(request, listener)
+        chunks = []
+
+        def slowly(chunk):
+            time.sleep(0.05)
+            chunks.append(chunk)
+            listener(chunk)
+
+        cancel = self._engine.submit(request, slowly)
+        return lambda: (cancel(), self.written_when_ended.put(len(chunks)))
+
+
 @pytest.fixture(
     scope="module",
     params=[
@@ -45,6 +70,7 @@ def needs_program(name):
         pytest.param("openvino", marks=needs("openvino_genai")),
         pytest.param("vllm", marks=needs("vllm")),
         pytest.param("ray:transformers", marks=needs("ray")),
+        "double-of-embedded-vllm",
         "double:vllm",
         "double:sglang",
         "double:sglang-incremental",
@@ -55,13 +81,18 @@ def needs_program(name):
 )
 def engine(request, tiny_model, tmp_path_factory):
     checkpoint, folder = Checkpoint.open(tiny_model), tmp_path_factory.mktemp("server")
-    name, device = request.param, "cpu"
+    name, device, behind = request.param, "cpu", None
     with ExitStack() as stack:
         if name == "cuda":
             name, device = "transformers", "cuda"
+        elif name == "vllm":
+            device = "auto"
+        elif name == "double-of-embedded-vllm":
+            vllm_double.install(stack.enter_context(pytest.MonkeyPatch.context()))
+            name = "vllm"
         elif name.startswith("double:"):
             kind, _, incremental = name.removeprefix("double:").partition("-")
-            behind = open_engine(checkpoint, Runtime(engine="transformers", device="cpu"))
+            behind = Watched(open_engine(checkpoint, Runtime(engine="transformers", device="cpu")))
             name = stack.enter_context(servers.Double(kind, behind, bool(incremental))).url
         elif name == "server:llama.cpp":
             model = write_gguf(Path(tiny_model), folder / "tiny.gguf")
@@ -76,7 +107,9 @@ def engine(request, tiny_model, tmp_path_factory):
             ray.init("local", num_cpus=4, include_dashboard=False, _node_ip_address="127.0.0.1")
             stack.callback(ray.shutdown)
         runtime = Runtime(engine=name, device=device, workers=1, retries=1)
-        yield stack.enter_context(closing(open_engine(checkpoint, runtime)))
+        opened = stack.enter_context(closing(open_engine(checkpoint, runtime)))
+        opened.behind = behind
+        yield opened
 
 
 def assert_greedy(model, request, whole):
@@ -149,6 +182,30 @@ def test_cancelling_one_request_leaves_the_others(engine):
     [[whole]] = generate(engine, [Request(PROMPT, 5)])
     assert len(whole.token_ids) == 5
     assert not [event for event in events if isinstance(event, Exception) or event.finish_reason]
+
+
+def test_cancelling_reaches_the_server(engine):
+    if not engine.behind:
+        pytest.skip("it is no double of a server")
+    with closing(stream(engine, [Request(PROMPT, Watched.SLOW)])) as running:
+        next(running)
+    assert engine.behind.written_when_ended.get(timeout=60) < Watched.SLOW
+
+
+def test_a_probe_reads_the_models_own_answer_and_its_trace_goes_on_undisturbed(engine, tiny_model):
+    def probe_twice(episode):
+        writing = episode.draft(sampling=GREEDY)
+        for trace in writing.checkpoints(12):
+            assert episode.probe(trace).logprobs is not None
+        return Decision(writing.finish())
+
+    settings = {"engine": engine, "store": False, "max_tokens": 30}
+    corrector = Corrector.for_model(tiny_model, probe_twice, **settings)
+    episode = corrector.episode(corrector.models.reasoner.prompt("What is 35 + 7?"))
+    response, _ = corrector.respond(episode)
+    assert [probe["at"] for probe in response.probes] == [12, 24]
+    for writing in episode.writings:
+        assert_greedy(tiny_model, writing.stream.request, writing.stream.whole())
 
 
 def test_an_embedded_engine_batches_a_late_request_and_frees_a_cancelled_one(engine):

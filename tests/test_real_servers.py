@@ -1,8 +1,10 @@
 """The manual's recipes for llama.cpp and Ollama, on the real programs and a real small model."""
 
+import queue
 import re
 import shlex
 import sys
+import time
 from pathlib import Path
 
 import httpx
@@ -69,9 +71,8 @@ def test_the_manuals_recipe_answers_streams_and_passes_on(upstream, tmp_path):
             for each in (url, theirs)
         )
         assert ours.headers[HEADER] == "response_format"
-        assert ours.json()["choices"] == bare.json()["choices"] and '"n"' in bare.text.replace(
-            "\\", ""
-        )
+        assert ours.json()["choices"] == bare.json()["choices"]
+        assert '"n"' in bare.json()["choices"][0]["message"]["content"]
 
 
 @pytest.mark.parametrize("budget", [1, 7, 12])
@@ -93,6 +94,27 @@ def test_a_trace_is_probed_and_stopped(upstream):
         response = corrector.ask("Tom has 3 bags of 4 apples. How many apples has he?")
     assert response.answer and 0 < response.confidence <= 1
     assert response.usage.generated_tokens == 8 + response.usage.probe_tokens
+
+
+def test_a_cancelled_request_frees_its_slot(upstream):
+    kind, url = upstream
+    with Corrector.for_model(MODEL, engine=url, store=False) as corrector:
+        engine, prompt = (
+            corrector.models.engine,
+            corrector.models.reasoner.chat.inline("1, 2, 3, 4,"),
+        )
+        chunks = queue.SimpleQueue()
+        cancel = engine.submit(Request(prompt, 2000, sampling=GREEDY), chunks.put)
+        chunks.get(timeout=120)
+        cancel()
+        # Ollama has one slot, so this would have to wait for all 2,000.
+        assert generate(engine, [Request(prompt, 5, sampling=GREEDY)])[0][0].logprobs
+        assert chunks.qsize() < 1000
+    if kind == "llama.cpp":
+        while any(slot["is_processing"] for slot in httpx.get(f"{url}/slots").json()):
+            time.sleep(0.2)
+        written = re.findall(r'"n_decoded": ?(\d+)', httpx.get(f"{url}/slots").text)
+        assert 0 < max(map(int, written)) < 1000
 
 
 def test_another_models_vocabulary_is_refused(upstream, tiny_model):

@@ -243,3 +243,31 @@ def test_a_custom_verifier_trains_beyond_mathematics(config, tmp_path):
     assert (
         result["strategies"]["upturn"]["accuracy"] == 1 > result["strategies"]["base"]["accuracy"]
     )
+
+
+def test_a_run_gives_way_to_another_only_when_told_to(config):
+    run(config)
+    (notes := config["output"] / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match=r"threshold .* --overwrite"):
+        run(config, threshold=0.9)
+    (config["output"] / "result.json").unlink()  # as if it was killed after training
+    with pytest.raises(InputError, match="holds heads with other settings"):
+        run(config, threshold=0.9)
+    assert run(config, threshold=0.9, overwrite=True)["config"]["threshold"] == 0.9
+
+    own = {"data": config["data"], "heads": config["output"], "output": config["output"]}
+    upturn.evaluate({**own, "eval_examples": 1, "overwrite": True}, engine=ScriptedEngine())
+    assert (config["output"] / "heads/heads.json").is_file() and notes.read_text() == "mine"
+    assert not (config["output"] / "rollouts.jsonl").exists()
+
+
+def test_publishing_goes_on_for_the_same_run_and_refuses_another(upturn_command, config, tmp_path):
+    first, second, public = config["output"], tmp_path / "second", tmp_path / "public"
+    run(config)
+    run(config, output=second, threshold=0.9)
+    assert [upturn_command("report", first, "--publish", public)[0] for _ in "12"] == [0, 0]
+    status, _, errors = upturn_command("report", second, "--publish", public)
+    assert status == 2 and "threshold (0.4 to 0.9)" in errors
+    assert upturn_command("report", second, "--publish", public, "--overwrite")[0] == 0
+    assert json.loads((public / "result.json").read_text())["config"]["threshold"] == 0.9
+    assert upturn_command("report", first, "--publish", first, "--overwrite")[0] == 2

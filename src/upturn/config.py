@@ -1,9 +1,11 @@
 """Every setting, with its default and its limits, and the presets."""
 
+import json
 import logging
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -207,6 +209,7 @@ class Runtime(Settings):
     engine: str = "auto"
     served_model: str | None = None  # its name on a server that has several
     engine_tag: str | None = None  # tells a server's weights from those that it had before
+    engine_options: dict[str, pydantic.JsonValue] = {}  # vLLM's own
     device: str = "auto"
     workers: Count | None = None
     concurrency: Count = 64
@@ -215,6 +218,21 @@ class Runtime(Settings):
     sampling_seed: Seed = 0
     trust_remote_code: bool = False
     archive: Path | None = None
+
+    @pydantic.field_validator("engine_options", mode="before")
+    @classmethod
+    def _accept_flags(cls, options: Any) -> Any:
+        """A list of NAME=VALUE, where a value is JSON or else text."""
+        if not isinstance(options, list | tuple):
+            return options
+        parsed = {}
+        for name, equals, value in (str(option).partition("=") for option in options):
+            if not equals:
+                raise ValueError(f"write {name} as NAME=VALUE")
+            parsed[name := name.replace("-", "_")] = value
+            with suppress(ValueError):
+                parsed[name] = json.loads(value)
+        return parsed
 
     @pydantic.field_validator("engine")
     @classmethod
@@ -237,6 +255,7 @@ class Config(Recipe, Tactics, Runtime):
     heads: str = "default"
     strategies: tuple[str, ...] = ()
     output: Path | None = None
+    overwrite: bool = False
     seeds: tuple[Seed, ...] = Field((42,), min_length=1)
     train_examples: Count = 64
     calibration_examples: Count | None = None

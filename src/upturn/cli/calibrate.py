@@ -30,6 +30,7 @@ def calibrate(
     engine: options.Engine = None,
     served_model: options.ServedModel = None,
     engine_tag: options.EngineTag = None,
+    engine_options: options.EngineOptions = None,
     device: options.Device = None,
     trust_remote_code: options.TrustRemoteCode = None,
     max_tokens: options.MaxTokens = None,

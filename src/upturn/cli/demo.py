@@ -1,13 +1,19 @@
 import textwrap
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 
 from upturn.cli import options
 from upturn.cli.answers import account, answer, open_corrector, verdict
+from upturn.report import markdown
 from upturn.response import Response
 from upturn.tasks.verify import Verifier
+
+if TYPE_CHECKING:
+    from upturn.corrector import Corrector
+    from upturn.sampling.episode import Episode
+    from upturn.sampling.trace import Decision
 
 # Written for this project, with their answers.
 QUESTIONS = {
@@ -29,6 +35,7 @@ def demo(
     engine: options.Engine = None,
     served_model: options.ServedModel = None,
     engine_tag: options.EngineTag = None,
+    engine_options: options.EngineOptions = None,
     device: options.Device = None,
     trust_remote_code: options.TrustRemoteCode = None,
     max_tokens: options.MaxTokens = None,
@@ -45,9 +52,16 @@ def demo(
     short_answer: options.ShortAnswer = None,
     seed: options.SamplingSeed = None,
 ) -> None:
-    """Answer four built-in questions, showing what the strategy does."""
+    """Answer four built-in questions, showing what the strategy does.
+
+    Beside auto, it shows what one plain response costs, and the paper's inserted turn.
+    """
     flags = dict(locals())
-    responses = dict(zip(QUESTIONS, _answers(list(QUESTIONS), flags), strict=True))
+    with open_corrector(**options.given(flags)) as corrector:
+        if corrector.name == "auto":
+            _compare_with_single(corrector)
+            return
+        responses = dict(zip(QUESTIONS, answer(corrector, list(QUESTIONS)), strict=True))
     for question, response in responses.items():
         _show(question, response)
     cuttable = [
@@ -60,13 +74,46 @@ def demo(
         heads = heads or "paper"
         print(f"None took a new turn. The least trusted, with --heads {heads} --threshold 1:\n")
         question = min(cuttable, key=lambda question: responses[question].gate_score or 0)
-        [response] = _answers([question], {**flags, "heads": heads, "threshold": 1})
+        with open_corrector(**options.given({**flags, "heads": heads, "threshold": 1})) as doubter:
+            _show(question, *answer(doubter, [question]))
+
+
+def _compare_with_single(corrector: "Corrector") -> None:
+    questions = list(QUESTIONS)
+    plain = list(answer(corrector.asked_for("single", None), questions))
+    ours = list(answer(corrector, questions))
+    for question, response in zip(questions, ours, strict=True):
         _show(question, response)
 
+    longest = max(range(len(questions)), key=lambda index: plain[index].usage.generated_tokens)
+    print(f"The paper's inserted turn, early in single's trace for question {longest + 1}:\n")
+    turning = corrector.but(strategy=_turn_at_first_checkpoint, name="turn")
+    _show(questions[longest], *answer(turning, [questions[longest]]))
 
-def _answers(questions: list[str], flags: dict[str, Any]) -> list[Response]:
-    with open_corrector(**options.given(flags)) as corrector:
-        return list(answer(corrector, questions))
+    rows = [
+        [str(number), *(cell for r in pair for cell in (_graded(r.answer, gold), _tokens([r])))]
+        for number, (gold, *pair) in enumerate(zip(QUESTIONS.values(), plain, ours, strict=True), 1)
+    ]
+    total = ["All", "", _tokens(plain), "", _tokens(ours)]
+    print(markdown.table(["Question", "single", "Tokens", "auto", "Tokens"], [*rows, total]))
+
+
+def _turn_at_first_checkpoint(episode: "Episode") -> "Decision":
+    from upturn.sampling.trace import Decision
+
+    writing = episode.draft()
+    trace = next(writing.checkpoints(), None) or writing.finish()
+    writing.stop()
+    return Decision(episode.answered(episode.insert_turn(trace).finish()))
+
+
+def _tokens(responses: list[Response]) -> str:
+    return f"{sum(response.usage.generated_tokens for response in responses):,}"
+
+
+def _graded(text: str | None, gold: str) -> str:
+    with closing(Verifier()) as verify:
+        return f"{text or 'none'} ({'right' if verify(text, gold) else 'wrong'})"
 
 
 def _show(question: str, response: Response) -> None:
@@ -78,23 +125,19 @@ def _show(question: str, response: Response) -> None:
             console.print(f"  {label}", style="bold")
             console.print(textwrap.indent(text.strip("\n"), "    "), style=style)
 
-    def graded(text: str | None) -> str:
-        with closing(Verifier()) as verify:
-            return f"{text or 'none'} ({'right' if verify(text, gold) else 'wrong'})"
-
     console.print(textwrap.fill(question, 96), style="bold cyan")
-    if response.strategy != "correct":
+    if response.strategy == "correct":
+        first = _graded(response.original_answer, gold)
+        console.print(f"  First answer: {first}. {verdict(response)}")
+    rounds = response.rounds if response.strategy in ("correct", "turn") else []
+    if not rounds:
         passage("Response", response.text)
-        passage("How it went", "\n".join(account(response)))
-        console.print(f"  Answer: {graded(response.answer)}. Expected: {gold}.\n")
-        return
-    console.print(f"  First answer: {graded(response.original_answer)}. {verdict(response)}")
-    if not response.rounds:
-        passage("Response", response.text)
-    for tried in response.rounds:
+    for tried in rounds:
         passage("Kept", tried.kept_text)
         passage("Dropped" if tried.accepted else "Doubted, but kept", tried.dropped_text, "red")
         passage("Inserted", tried.turn_text and repr(tried.turn_text), "yellow")
         label = "New ending" if tried.accepted else "New ending, rejected by the gate"
         passage(label, tried.suffix_text, "green")
-    console.print(f"  Answer: {graded(response.answer)}. Expected: {gold}.\n")
+    if response.strategy != "correct":
+        passage("How it went", "\n".join(account(response)))
+    console.print(f"  Answer: {_graded(response.answer, gold)}. Expected: {gold}.\n")

@@ -25,6 +25,15 @@ EngineTag = Annotated[
         help="Any new word, when a server's weights changed under the same name.",
     ),
 ]
+EngineOptions = Annotated[
+    list[str] | None,
+    Option(
+        "--engine-option",
+        metavar="NAME=VALUE",
+        rich_help_panel=ENGINE,
+        help="For --engine vllm, such as tensor_parallel_size=2. Repeatable.",
+    ),
+]
 Device = Annotated[
     str | None, Option(rich_help_panel=ENGINE, help="auto, cpu, cuda, cuda:N or mps.")
 ]
@@ -125,6 +134,7 @@ MODEL_FLAGS = (
     "engine",
     "served_model",
     "engine_tag",
+    "engine_options",
     "device",
     "max_tokens",
     "threshold",

@@ -49,9 +49,10 @@ def replay(
     if (fit and heads) or ((fit or heads) and "auto" not in (strategies or ["auto"])):
         raise InputError("--fit and --heads each give auto its rule. Give one, and replay auto.")
     Recipe.checked(options.given({"token_price": token_price}))
+    tactics = Tactics.checked(flags)
     table = Replay(read_tables(tables), orders)
     choices = [Choice.of(n) for n in dict.fromkeys(strategies or work.suitable_strategies(table))]
-    given = strategy_settings(choices, Tactics.checked(flags), token_price)
+    given = strategy_settings(choices, tactics, token_price)
     rules: work.Rules | None = None
     if heads:
         saved = SavedRule.load(heads)

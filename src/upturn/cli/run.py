@@ -40,6 +40,7 @@ def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
         engine: options.Engine = None,
         served_model: options.ServedModel = None,
         engine_tag: options.EngineTag = None,
+        engine_options: options.EngineOptions = None,
         device: options.Device = None,
         trust_remote_code: options.TrustRemoteCode = None,
         workers: Annotated[
@@ -114,6 +115,7 @@ def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
         verifier: options.Verifier = None,
         archive: options.Archive = None,
         output: Annotated[Path | None, Option(help="The run's folder.")] = None,
+        overwrite: options.Overwrite = False,
         dry_run: options.DryRun = False,
     ) -> None:
         flags = options.given({k: v for k, v in locals().items() if k in Config.model_fields})

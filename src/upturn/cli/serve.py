@@ -33,6 +33,7 @@ def serve(
     model: options.Model = None,
     engine: options.Engine = None,
     served_model: options.ServedModel = None,
+    engine_options: options.EngineOptions = None,
     device: options.Device = None,
     trust_remote_code: options.TrustRemoteCode = None,
     max_tokens: options.MaxTokens = None,

@@ -23,6 +23,7 @@ def table(
     engine: options.Engine = None,
     served_model: options.ServedModel = None,
     engine_tag: options.EngineTag = None,
+    engine_options: options.EngineOptions = None,
     device: options.Device = None,
     trust_remote_code: options.TrustRemoteCode = None,
     verifier: options.Verifier = None,

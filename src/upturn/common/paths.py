@@ -26,7 +26,7 @@ def check_same_job(path: Path, before: Mapping[str, Any], now: Mapping[str, Any]
     if changes:
         raise InputError(
             f"{path} holds other work{': ' + ', '.join(changes) if before else ''}. Choose another "
-            "--output, or pass --overwrite."
+            "name, or pass --overwrite."
         )
 
 

@@ -60,12 +60,22 @@ class Checkpoint:
         return f"{self.name}@{self.revision}" if self.revision else str(self.path)
 
     @cached_property
+    def whole_config(self) -> Any:
+        return self._read(transformers.AutoConfig)
+
+    @cached_property
     def config(self) -> Any:
-        return self._read(transformers.AutoConfig).get_text_config()
+        """Of the part that writes text."""
+        return self.whole_config.get_text_config()
 
     @cached_property
     def tokenizer(self) -> Any:
         return self._read(transformers.AutoTokenizer)
+
+    @property
+    def can_end_early(self) -> bool:
+        """Gemma 3n and 4 have weights that span all their layers."""
+        return not hasattr(self.config, "hidden_size_per_layer_input")
 
     def config_of_first(self, layers: int) -> Any:
         """The settings of a model that ends after so many layers."""
@@ -147,9 +157,21 @@ class Checkpoint:
         return digest(self.file_hashes)
 
     def kv_values_per_token(self) -> int:
-        config = self.config
-        heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-        return int(2 * config.num_hidden_layers * heads * head_size(config))
+        count = self.config.num_hidden_layers
+        by_layer = getattr(self.config, "per_layer_config", None) or [self.config] * count
+        return sum(
+            2 * (getattr(own, "num_key_value_heads", 0) or own.num_attention_heads) * head_size(own)
+            for own in (by_layer[index] for index in range(count))
+        )
+
+    def generator_class(self) -> Any:
+        """Some families, such as Mistral 3, write text only as a model that also takes images."""
+        whole = self.whole_config
+        if self.trust_remote_code or type(whole) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+            return transformers.AutoModelForCausalLM
+        if type(whole) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+            return transformers.AutoModelForImageTextToText
+        raise InputError(f"{self.name} is a {whole.model_type} model, which continues no text.")
 
     def load(self, model_class: Any, **options: Any) -> Any:
         """The frozen model."""

@@ -41,10 +41,13 @@ class Encoder:
         self.layers = layers or available
         if self.layers > available:
             raise InputError(f"encoder_layers is {layers}, and {checkpoint.name} has {available}.")
+        if self.layers < available and not checkpoint.can_end_early:
+            raise InputError(f"{checkpoint.name} loads only whole. Leave encoder_layers out.")
         self._middle_layer = round(2 / 3 * self.layers)
         self._device = device
         self._int8 = int8 and torch_int8.runs_on(device)
-        self._dtype = torch.float32 if self._int8 else hardware.best_dtype(device)
+        best = hardware.best_dtype(device, checkpoint.config.model_type)
+        self._dtype = torch.float32 if self._int8 else best
         self.precision = "int8" if self._int8 else hardware.dtype_name(self._dtype)
         self._model: Any = None
         # One thread does all reading. The allocator keeps what a thread has freed for that thread,
@@ -57,6 +60,20 @@ class Encoder:
         """All that decides its features."""
         is_whole = self.layers == self.checkpoint.config.num_hidden_layers
         return self.checkpoint.fingerprint, self.precision, *([] if is_whole else [self.layers])
+
+    def memory_bytes(self, tokens: int) -> int:
+        """An estimate, for reading so many tokens. It needs no weights."""
+        config, trusted = self.checkpoint.config, self.checkpoint.trust_remote_code
+        with torch.device("meta"):
+            model = transformers.AutoModel.from_config(
+                self.checkpoint.config_of_first(self.layers), trust_remote_code=trusted
+            )
+        weights = sum(each.numel() for each in model.parameters())
+        # The prompt's keys and values are kept beside the copy that a response goes on from.
+        cached = 2 * tokens * self.checkpoint.kv_values_per_token() / config.num_hidden_layers
+        states = CHUNK_TOKENS * (self.layers * self.width + config.num_attention_heads * tokens)
+        size = self._dtype.itemsize
+        return int(weights * (1 if self._int8 else size) + (self.layers * cached + states) * size)
 
     def read(
         self, prompt_ids: TokenIds, responses: Sequence[tuple[TokenIds, Sequence[int]]]
@@ -86,7 +103,8 @@ class Encoder:
         places = torch.tensor(lengths, dtype=torch.long) - 1
         for start, output in self._chunks(token_ids, cache):
             last = output.last_hidden_state[0].float().cpu()  # (T, d)
-            middle = output.hidden_states[self._middle_layer][0].float().cpu()
+            # Gemma 3n has several streams, (S, 1, T, d), of which the first is the main one.
+            middle = output.hidden_states[self._middle_layer].flatten(0, -3)[0].float().cpu()
             inside = (start <= places) & (places < start + len(last))
             rows[: len(lengths)][inside] = last[places[inside] - start]
             rows[-2] = middle[-1]
@@ -101,7 +119,7 @@ class Encoder:
             inputs = {cache_keyword(model): cache}
             try:
                 yield start, model(ids, use_cache=True, output_hidden_states=True, **inputs)
-            except (RuntimeError, MemoryError) as error:
+            except (RuntimeError, ValueError, MemoryError) as error:
                 raise hardware.failure("encoder", error) from error
 
     def _loaded(self) -> Any:

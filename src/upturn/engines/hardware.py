@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -11,6 +12,16 @@ import torch
 from upturn.errors import EngineError, InputError
 
 KV_CACHE_VARIABLE = "UPTURN_KV_CACHE_GB"
+# Their activations overflow float16, and vLLM refuses them in it.
+_NEED_RANGE = re.compile(r"(shield)?gemma[23].*|glm4")
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What is known of the work before an engine starts."""
+
+    context: int | None = None  # no sequence will be longer
+    encoder_bytes: int = 0  # to be left free on its GPU
 
 
 def choose_device(device: str) -> torch.device:
@@ -28,10 +39,12 @@ def choose_device(device: str) -> torch.device:
     return chosen
 
 
-def best_dtype(device: torch.device) -> torch.dtype:
+def best_dtype(device: torch.device, model_type: str = "") -> torch.dtype:
     """bfloat16 only with hardware for it: emulated, it is many times slower than float32."""
     if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+        if torch.cuda.get_device_capability(device)[0] >= 8:
+            return torch.bfloat16
+        return torch.float32 if _NEED_RANGE.fullmatch(model_type) else torch.float16
     if device.type == "mps":
         return torch.bfloat16
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
@@ -41,14 +54,14 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def kv_cache_bytes(device: torch.device) -> int:
+def kv_cache_bytes(device: torch.device, encoder_bytes: int = 0) -> int:
     """Room for keys and values, to be asked once the weights are loaded."""
     if limit := os.environ.get(KV_CACHE_VARIABLE):
         if not re.fullmatch(r"\d*\.?\d+", limit):
             raise InputError(f"{KV_CACHE_VARIABLE} must be a number of gigabytes, not {limit!r}.")
         return int(float(limit) * 1e9)
     if device.type == "cuda":
-        return int(0.6 * torch.cuda.mem_get_info(device)[0])
+        return int(0.6 * max(0, torch.cuda.mem_get_info(device)[0] - encoder_bytes))
     # Capped so that a 1.7B reasoner in float32 and its encoder stay under 16 GB together.
     return min(int(0.4 * psutil.virtual_memory().available), 5 * 2**30)
 
@@ -58,7 +71,7 @@ def failure(part: str, error: Exception) -> EngineError:
     out_of_memory = re.search(
         r"out of memory|can't allocate|bad_alloc|failed to allocate", str(error), re.I
     )
-    message = f"The {part} failed: {error}"
+    message = f"The {part} failed: {str(error) or repr(error)}"
     if out_of_memory or isinstance(error, MemoryError):
         message = (
             f"The {part} ran out of memory. Finished samples are stored. Set {KV_CACHE_VARIABLE} "

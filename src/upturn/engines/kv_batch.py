@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.nn.functional import pad
 from transformers.cache_utils import Cache, DynamicLayer
 
 SPARE_TOKENS = 32
@@ -45,7 +46,10 @@ class GrowingLayer(DynamicLayer):
     def update(
         self, keys: torch.Tensor, values: torch.Tensor, *args: Any, **kwargs: Any
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        new = torch.stack([keys, values])
+        # With latent attention, as in DeepSeek-V3, the two differ in size.
+        key_size, value_size = keys.shape[3], values.shape[3]
+        size = max(key_size, value_size)
+        new = torch.stack([pad(keys, (0, size - key_size)), pad(values, (0, size - value_size))])
         start = self.get_seq_length()
         end = start + new.shape[3]
         if self._buffer is None:
@@ -55,7 +59,7 @@ class GrowingLayer(DynamicLayer):
         else:
             self._buffer[:, :, :, start:end] = new
             self._expose(self._buffer, end)
-        return self.keys, self.values
+        return self.keys[..., :key_size], self.values[..., :value_size]
 
     def _expose(self, buffer: torch.Tensor, length: int) -> None:
         self._buffer = buffer
@@ -65,6 +69,11 @@ class GrowingLayer(DynamicLayer):
 
 def new_cache(num_layers: int) -> Any:
     return Cache(layers=[GrowingLayer() for _ in range(num_layers)])
+
+
+def written(cache: Any) -> list[tuple[int, GrowingLayer]]:
+    """With their indices. A layer that reads another's keys, as in Gemma 4, holds none."""
+    return [(index, layer) for index, layer in enumerate(cache.layers) if layer.is_initialized]
 
 
 def cache_keyword(model: Any) -> str:

@@ -33,8 +33,8 @@ MODEL_TYPES = (
 
 def why_not_convertible(checkpoint: Checkpoint) -> str | None:
     config = checkpoint.config
-    if config.model_type not in MODEL_TYPES:
-        return f"it converts {', '.join(MODEL_TYPES)} models, and this is {config.model_type}"
+    if (family := checkpoint.whole_config.model_type) not in MODEL_TYPES:
+        return f"it converts {', '.join(MODEL_TYPES)} models, and this is {family}"
     if checkpoint.trust_remote_code and getattr(config, "auto_map", None):
         return "the model brings its own code"
     if getattr(config, "quantization_config", None):

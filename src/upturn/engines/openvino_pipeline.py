@@ -1,18 +1,14 @@
-"""OpenVINO's continuous batching, in a child process: a JSON line each way for a step.
+"""OpenVINO's continuous batching, in a child process.
 
 Its `step` holds the interpreter lock. In our own process it would stall the grader, the store and
 the server's event loop for as long as anything is being generated.
 """
 
-import json
-import os
-import subprocess
-import sys
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-Json = dict[str, Any]
+from upturn.engines.child import Child, Json, serve
 
 
 class Progress(NamedTuple):
@@ -23,52 +19,19 @@ class Progress(NamedTuple):
     logprobs: list[float]
 
 
-class Pipeline:
-    """Additions and cancellations take effect at the next step."""
-
+class Pipeline(Child):
     def __init__(self, folder: Path, scheduler: Json, properties: Json) -> None:
-        self._added: list[Json] = []
-        self._cancelled: list[int] = []
-        settings = json.dumps([str(folder), scheduler, properties])
-        # In a session of its own, so that Ctrl-C is ours to handle. It ends when its input does.
-        self._child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, settings],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            start_new_session=True,
-            # Every step streams all the weights, which is quicker from huge pages.
-            env={"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", **os.environ},
-        )
-
-    def add(self, request_id: int, prompt_ids: tuple[int, ...], config: Json) -> None:
-        self._added.append({"id": request_id, "prompt_ids": prompt_ids, "config": config})
-
-    def cancel(self, request_id: int) -> None:
-        self._cancelled.append(request_id)
+        settings = {"folder": str(folder), "scheduler": scheduler, "properties": properties}
+        # Every step streams all the weights, which is quicker from huge pages.
+        super().__init__(__name__, settings, {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"})
 
     def step(self) -> dict[int, Progress]:
-        assert self._child.stdin and self._child.stdout
-        with suppress(BrokenPipeError):
-            print(json.dumps([self._added, self._cancelled]), file=self._child.stdin, flush=True)
-        self._added, self._cancelled = [], []
-        line = self._child.stdout.readline()
-        if not line.endswith("\n"):
-            status = self._child.wait()
-            if status == -9:  # how the kernel ends the largest process when memory runs out
-                raise MemoryError
-            raise RuntimeError(f"its process ended with status {status}")
-        reply = json.loads(line)
-        if "error" in reply:
-            raise RuntimeError(reply["error"])
-        return {int(request_id): Progress(*progress) for request_id, progress in reply.items()}
-
-    def close(self) -> None:
-        self._child.kill()
-        self._child.communicate()
+        return {request_id: Progress(*each) for request_id, each in self.exchange().items()}
 
 
-def _serve(folder: str, scheduler: Json, properties: Json, replies: Any) -> None:
+def _steps(
+    orders: Iterator[Any], folder: str, scheduler: Json, properties: Json
+) -> Iterator[dict[int, Progress]]:
     import numpy as np
     import openvino
     import openvino_genai
@@ -80,8 +43,7 @@ def _serve(folder: str, scheduler: Json, properties: Json, replies: Any) -> None
         folder, scheduler_config, "CPU", properties
     )
     handles: dict[int, Any] = {}
-    for line in sys.stdin:
-        added, cancelled = json.loads(line)
+    for added, cancelled in orders:
         for request_id in handles.keys() & cancelled:
             handles.pop(request_id).cancel()
         for request in added:
@@ -93,7 +55,7 @@ def _serve(folder: str, scheduler: Json, properties: Json, replies: Any) -> None
         pipeline.step()
         reply = {request_id: _read(handle) for request_id, handle in handles.items()}
         handles = {i: handle for i, handle in handles.items() if reply[i].status == "RUNNING"}
-        print(json.dumps(reply), file=replies, flush=True)
+        yield reply
 
 
 def _read(handle: Any) -> Progress:
@@ -106,10 +68,4 @@ def _read(handle: Any) -> Progress:
 
 
 if __name__ == "__main__":
-    with suppress(BrokenPipeError), os.fdopen(os.dup(1), "w") as replies:
-        os.dup2(2, 1)  # whatever OpenVINO prints must not pass for a reply
-        folder, scheduler, properties = json.loads(sys.argv[1])
-        try:
-            _serve(folder, scheduler, properties, replies)
-        except Exception as error:
-            print(json.dumps({"error": str(error)}), file=replies, flush=True)
+    serve(_steps)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import zlib
 from collections.abc import AsyncIterator, Callable
@@ -85,14 +86,17 @@ class RayEngine(RemoteEngine):
     def _start_workers(self, make_engine: Callable[[], Engine], runtime: Runtime) -> None:
         nodes = _cores_of_nodes(runtime.timeout)
         gpus = 0 if runtime.device == "cpu" else int(ray.cluster_resources().get("GPU", 0))
-        count = runtime.workers or gpus or len(nodes)
+        options = runtime.engine_options
+        sizes = (f"{kind}_parallel_size" for kind in ("tensor", "pipeline"))
+        each = math.prod(int(str(options.get(size, 1))) for size in sizes) if gpus else 0
+        count = runtime.workers or (max(1, gpus // each) if gpus else len(nodes))
         cores = 1 if gpus else int(min(nodes) // -(-count // len(nodes)))
-        if count > (gpus or count) or not cores:
+        if count * each > gpus or not cores:
             raise InputError(
                 f"The Ray cluster has too few {'GPUs' if gpus else 'cores'} for {count} workers."
             )
         actor = ray.remote(_Worker).options(
-            num_gpus=1 if gpus else 0, num_cpus=cores, max_restarts=-1, scheduling_strategy="SPREAD"
+            num_gpus=each, num_cpus=cores, max_restarts=-1, scheduling_strategy="SPREAD"
         )
         log.info("Starting %d Ray workers, as soon as the cluster has room for them.", count)
         self.workers = [actor.remote(make_engine) for _ in range(count)]

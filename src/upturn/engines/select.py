@@ -7,6 +7,7 @@ from functools import partial
 from upturn.config import Runtime
 from upturn.engines import hardware
 from upturn.engines.checkpoint import Checkpoint
+from upturn.engines.hardware import Demand
 from upturn.engines.openvino_export import has_place, why_not_convertible
 from upturn.engines.openvino_tuning import tuning_for
 from upturn.engines.protocol import Engine
@@ -24,6 +25,8 @@ def is_url(engine: str) -> bool:
 def check_engine(runtime: Runtime) -> None:
     """Refuse what cannot work, before anything is downloaded."""
     hardware.choose_device(runtime.device)
+    if runtime.engine_options and runtime.engine not in ("vllm", "ray:vllm"):
+        raise InputError(f"Engine options are for vllm and ray:vllm, not for {runtime.engine}.")
     if is_url(runtime.engine):
         return
     names = ("auto", *EMBEDDED)
@@ -49,15 +52,15 @@ def why_not_openvino(checkpoint: Checkpoint, device: str) -> str | None:
     return why_not_convertible(checkpoint)
 
 
-def open_engine(checkpoint: Checkpoint, runtime: Runtime) -> Engine:
+def open_engine(checkpoint: Checkpoint, runtime: Runtime, demand: Demand | None = None) -> Engine:
     check_engine(runtime)
-    engine = _open(checkpoint, runtime)
+    engine = _open(checkpoint, runtime, demand or Demand())
     info = engine.info
     log.info("Engine: %s.", ", ".join(filter(None, (info.name, info.precision, info.tuning))))
     return engine
 
 
-def _open(checkpoint: Checkpoint, runtime: Runtime) -> Engine:
+def _open(checkpoint: Checkpoint, runtime: Runtime, demand: Demand) -> Engine:
     name = runtime.engine
     if is_url(name):
         from upturn.engines.servers.client import ServerEngine
@@ -67,11 +70,12 @@ def _open(checkpoint: Checkpoint, runtime: Runtime) -> Engine:
         from upturn.engines.ray import RayEngine
 
         on_worker = runtime.model_copy(update={"engine": name.partition(":")[2] or "auto"})
-        return RayEngine(partial(_open_by_name, checkpoint.pinned, on_worker), runtime)
+        return RayEngine(partial(_open_by_name, checkpoint.pinned, on_worker, demand), runtime)
+    device = hardware.choose_device(runtime.device)
     if name == "vllm":
         from upturn.engines.vllm import VllmEngine
 
-        return VllmEngine(checkpoint, hardware.choose_device(runtime.device))
+        return VllmEngine(checkpoint, device, runtime.engine_options, demand)
     if name in ("auto", "openvino"):
         obstacle = why_not_openvino(checkpoint, "cpu" if name == "openvino" else runtime.device)
         if not obstacle:
@@ -83,8 +87,8 @@ def _open(checkpoint: Checkpoint, runtime: Runtime) -> Engine:
         log.info("Not using the int8 openvino engine: %s.", obstacle)
     from upturn.engines.transformers import TransformersEngine
 
-    return TransformersEngine(checkpoint, hardware.choose_device(runtime.device))
+    return TransformersEngine(checkpoint, device, demand.encoder_bytes)
 
 
-def _open_by_name(model: str, runtime: Runtime) -> Engine:
-    return open_engine(Checkpoint.open(model, runtime.trust_remote_code), runtime)
+def _open_by_name(model: str, runtime: Runtime, demand: Demand) -> Engine:
+    return open_engine(Checkpoint.open(model, runtime.trust_remote_code), runtime, demand)

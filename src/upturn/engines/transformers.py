@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import transformers
 
 from upturn.engines import hardware
 from upturn.engines.checkpoint import Checkpoint
-from upturn.engines.kv_batch import SPARE_TOKENS, cache_keyword, new_cache
+from upturn.engines.kv_batch import SPARE_TOKENS, cache_keyword, new_cache, written
 from upturn.engines.protocol import Chunk, EngineInfo, Sampling, shared_length
 from upturn.engines.stepped import Job, Sample, SteppedEngine, is_urgent
 from upturn.errors import InputError
@@ -31,16 +30,20 @@ class Row:
 class TransformersEngine(SteppedEngine):
     """Continuous batching over one left-padded cache."""
 
-    def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, device: torch.device, encoder_bytes: int = 0
+    ) -> None:
         kinds = set(getattr(checkpoint.config, "layer_types", None) or ())
         if unsupported := kinds - {"full_attention", "sliding_attention"}:
             raise InputError(
                 f"The transformers engine cannot batch the {', '.join(sorted(unsupported))} "
                 f"layers of {checkpoint.name}. Use --engine vllm, or a server's URL."
             )
+        self._model_class = checkpoint.generator_class()
         self._checkpoint = checkpoint
         self._device = device
-        self._dtype = hardware.best_dtype(device)
+        self._dtype = hardware.best_dtype(device, checkpoint.config.model_type)
+        self._encoder_bytes = encoder_bytes
         self._unload()
         limit = checkpoint.cached_context
         super().__init__(
@@ -53,10 +56,11 @@ class TransformersEngine(SteppedEngine):
         )
 
     def _load(self) -> None:
-        model = self._checkpoint.load(transformers.AutoModelForCausalLM, dtype=self._dtype)
+        model = self._checkpoint.load(self._model_class, dtype=self._dtype)
         self._model: Any = model.to(self._device)
         token_bytes = self._checkpoint.kv_values_per_token() * self._dtype.itemsize
-        self._capacity_tokens = hardware.kv_cache_bytes(self._device) // token_bytes
+        room = hardware.kv_cache_bytes(self._device, self._encoder_bytes)
+        self._capacity_tokens = room // token_bytes
 
     def _unload(self) -> None:
         self._model = None
@@ -93,7 +97,8 @@ class TransformersEngine(SteppedEngine):
         length = max(len(row.token_ids) for row in self._rows + [rows[0] for rows, _ in joined]) - 1
         if not self._rows:
             self._cache = new_cache(self._checkpoint.config.num_hidden_layers)
-        for index, layer in enumerate(self._cache.layers):
+        for index in [index for index, _ in written(joined[0][1])]:
+            layer = self._cache.layers[index]
             parts = [layer.states] if self._rows else []
             for rows, cache in joined:
                 parts.append(cache.layers[index].states.expand(-1, len(rows), -1, -1, -1))
@@ -122,10 +127,9 @@ class TransformersEngine(SteppedEngine):
             shared = max(lengths)
             donor, donor_cache, index = donors[lengths.index(shared)]
             padding = donor_cache.get_seq_length() - (len(donor.token_ids) - 1)
-            for layer, source in zip(cache.layers, donor_cache.layers, strict=True):
-                if shared:
-                    states = source.states[:, index : index + 1, :, padding : padding + shared]
-                    layer.hold([states], shared)
+            for place, source in written(donor_cache) if shared else ():
+                states = source.states[:, index : index + 1, :, padding : padding + shared]
+                cache.layers[place].hold([states], shared)
         for start in range(shared, len(prompt), PREFILL_TOKENS):
             ids = torch.tensor([prompt[start : start + PREFILL_TOKENS]], device=self._device)
             logits = self._next_logits(ids, cache)
@@ -142,7 +146,7 @@ class TransformersEngine(SteppedEngine):
         lengths = torch.tensor([len(row.token_ids) for row in self._rows], device=self._device)
         longest = int(lengths.max())
         if self._cache.get_seq_length() >= longest + SPARE_TOKENS:  # padding that no row needs
-            for layer in self._cache.layers:
+            for _, layer in written(self._cache):
                 layer.hold([layer.states], longest - 1)
         width = self._cache.get_seq_length() + 1
         mask = torch.arange(width, device=self._device) >= width - lengths[:, None]  # (B, T)
@@ -180,7 +184,7 @@ class TransformersEngine(SteppedEngine):
             movers = [index for index in live if index >= len(live)]
             sources = [index if index in live else movers.pop() for index in range(len(live))]
             self._rows = [self._rows[source] for source in sources]
-            for layer in self._cache.layers:
+            for _, layer in written(self._cache):
                 layer.keep_rows(sources)
 
 

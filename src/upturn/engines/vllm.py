@@ -1,80 +1,123 @@
-"""vLLM in this process, for GPU owners. It comes with the `vllm` extra."""
+"""vLLM as an embedded engine, for GPU owners. It comes with the `vllm` extra."""
 
 import itertools
-import os
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, cast
 
 import torch
 
-from upturn.engines import hardware
+from upturn.engines import hardware, vllm_process
 from upturn.engines.checkpoint import Checkpoint
-from upturn.engines.protocol import Chunk, EngineInfo
+from upturn.engines.child import Child
+from upturn.engines.protocol import Chunk, EngineInfo, FinishReason
 from upturn.engines.servers.vllm import sampling_fields
 from upturn.engines.stepped import Job, SteppedEngine
 from upturn.errors import EngineError, InputError
 
-GPU_SHARE = 0.75  # the rest is for the encoder
+GPU_SHARE = 0.9  # vLLM's and the encoder's together
+AS_LONG_AS_FITS = -1
+SHUTDOWN_SECONDS = 30
+# Any other option may change what is sampled, and so is part of the store's keys.
+_SAME_SAMPLES = {
+    *("max_model_len", "gpu_memory_utilization", "kv_cache_memory_bytes", "enforce_eager"),
+    *("tensor_parallel_size", "pipeline_parallel_size", "max_num_seqs", "max_num_batched_tokens"),
+}
+_OURS = {"model", "tokenizer", "hf_token", "trust_remote_code", "logprobs_mode"}
 
 
 class VllmEngine(SteppedEngine):
     """vLLM's scheduler shares prefixes and fills the batch, so this only passes samples on."""
 
-    def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        device: torch.device,
+        options: Mapping[str, Any] | None = None,
+        demand: hardware.Demand | None = None,
+    ) -> None:
         if device.index:
             raise InputError(f"vLLM takes the first GPU. Set CUDA_VISIBLE_DEVICES={device.index}.")
+        given, demand = dict(options or {}), demand or hardware.Demand()
+        if taken := _OURS & given.keys():
+            raise InputError(
+                f"upturn itself sets these engine options: {', '.join(sorted(taken))}."
+            )
         self._checkpoint = checkpoint
-        self._device = device
-        self._request_ids = map(str, itertools.count())
-        self._engine: Any = None
-        self._rows: dict[str, tuple[Job, int]] = {}
-        precision = hardware.dtype_name(hardware.best_dtype(device))
-        super().__init__(EngineInfo("vllm", checkpoint.fingerprint, precision))
+        self._request_ids = itertools.count()
+        self._child: Child | None = None
+        self._rows: dict[int, tuple[Job, int]] = {}
+        self._options = {
+            "dtype": hardware.dtype_name(hardware.best_dtype(device, checkpoint.config.model_type)),
+            "trust_remote_code": checkpoint.trust_remote_code,
+            "enable_prefix_caching": True,
+            # Left to itself, vLLM refuses to start unless the model's whole context fits.
+            "max_model_len": demand.context or AS_LONG_AS_FITS,
+            **given,
+        }
+        if device.type == "cuda" and "gpu_memory_utilization" not in given:
+            self._options["gpu_memory_utilization"] = _share(device, demand.encoder_bytes)
+        limit, tuning = given.get("max_model_len"), sorted(given.keys() - _SAME_SAMPLES - {"dtype"})
+        super().__init__(
+            EngineInfo(
+                "vllm",
+                checkpoint.fingerprint,
+                self._options["dtype"],
+                limit if isinstance(limit, int) and limit > 0 else None,
+                " ".join(f"{name}={given[name]}" for name in tuning),
+            )
+        )
 
     def _idle(self) -> bool:
         return not self._rows
 
     def _unload(self) -> None:
-        if self._engine:
-            self._engine.engine_core.shutdown()
-        self._engine, self._rows = None, {}
+        if self._child:
+            self._child.close(SHUTDOWN_SECONDS)
+        self._child, self._rows = None, {}
 
     def _step(self) -> None:
-        os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
-        import vllm
-
-        if self._engine is None:
-            memory = {"gpu_memory_utilization": GPU_SHARE} if self._device.type == "cuda" else {}
-            self._engine = vllm.LLM(
-                str(self._checkpoint.path),
-                dtype=self.info.precision,
-                trust_remote_code=self._checkpoint.trust_remote_code,
-                enable_prefix_caching=True,
-                **memory,
-            ).llm_engine
+        child = self._child = self._child or Child(
+            vllm_process.__name__,
+            {"model": str(self._checkpoint.path), "options": self._options},
+            {"VLLM_NO_USAGE_STATS": "1"},
+        )
         for prompt_ids in list(self._waiting):
             for job, sample in self._take(prompt_ids, len(self._wanted(prompt_ids))):
-                request_id = next(self._request_ids)
-                sampling = vllm.SamplingParams(
-                    **sampling_fields(job.request, job.request.seed_of(sample)),
-                    output_kind=vllm.sampling_params.RequestOutputKind.DELTA,
+                self._rows[request_id := next(self._request_ids)] = job, sample
+                fields = sampling_fields(job.request, job.request.seed_of(sample))
+                child.add(request_id, prompt_ids, fields)
+        for request_id in [key for key, (job, _) in self._rows.items() if job.cancelled]:
+            child.cancel(request_id)
+            del self._rows[request_id]
+        for request_id, progress in child.exchange().items():
+            if request_id in self._rows:
+                self._collect(request_id, vllm_process.Progress(*progress))
+
+    def _collect(self, request_id: int, progress: vllm_process.Progress) -> None:
+        (job, sample), reason = self._rows[request_id], progress.finish_reason
+        if progress.context:
+            job.fail(
+                EngineError(
+                    f"A sequence of up to {len(job.request.prompt_ids) + job.request.max_tokens} "
+                    f"tokens is past vLLM's context of {progress.context}. Lower its budget, or "
+                    "raise the engine option max_model_len."
                 )
-                prompt = vllm.TokensPrompt(prompt_token_ids=list(prompt_ids))
-                self._engine.add_request(request_id, prompt, sampling)
-                self._rows[request_id] = job, sample
-        if cancelled := [key for key, (job, _) in self._rows.items() if job.cancelled]:
-            self._engine.abort_request(cancelled)
-            self._rows = {key: row for key, row in self._rows.items() if key not in cancelled}
-        for result in self._engine.step() if self._rows else ():
-            job, sample = self._rows[result.request_id]
-            if result.finished:
-                self.reused_tokens += result.num_cached_tokens or 0
-            [output] = result.outputs
-            if output.finish_reason not in (None, "stop", "length"):
-                job.fail(EngineError(f"vLLM ended a sample with {output.finish_reason!r}."))
-                del self._rows[result.request_id]
-                continue
-            pairs = zip(output.token_ids, output.logprobs, strict=True)
-            logprobs = tuple(choices[token].logprob for token, choices in pairs)
-            job.emit(Chunk(sample, tuple(output.token_ids), logprobs, output.finish_reason))
-            if output.finish_reason:
-                del self._rows[result.request_id]
+            )
+        elif reason not in (None, "stop", "length"):
+            job.fail(EngineError(f"vLLM ended a sample with {reason!r}."))
+        else:
+            ids, logprobs = tuple(progress.token_ids), tuple(progress.logprobs)
+            job.emit(Chunk(sample, ids, logprobs, cast(FinishReason | None, reason)))
+        if reason or progress.context:
+            self.reused_tokens += progress.cached_tokens
+            del self._rows[request_id]
+
+
+def _share(device: torch.device, encoder_bytes: int) -> float:
+    total = torch.cuda.get_device_properties(device).total_memory
+    if encoder_bytes >= GPU_SHARE * total:
+        raise InputError(
+            f"The encoder needs {encoder_bytes / 1e9:.1f} GB of this GPU's {total / 1e9:.1f}, "
+            "which leaves vLLM nothing. Choose a smaller one, or fewer --encoder-layers."
+        )
+    return float(GPU_SHARE - encoder_bytes / total)

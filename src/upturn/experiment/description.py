@@ -16,6 +16,8 @@ _FREE_SETTINGS = {
     "output",
     "engine",
     "served_model",
+    "engine_options",  # those that change samples are in the engine's tuning
+    "overwrite",
     "device",
     "workers",
     "concurrency",

@@ -33,6 +33,17 @@ def needs(plan: Plan, engine: Engine | None = None) -> list[Need]:
     # The store knows a model by its weights' hash, and a dry run should not download them.
     looking = bool(engine) or is_url(config.engine) or models.reasoner.checkpoint.has_weights
 
+    if encoder := models.encoder:
+        log.info(
+            "The encoder is %s: %d of its %d layers, in %s. It needs about %.2f GB beside the "
+            "engine.",
+            encoder.checkpoint.name,
+            encoder.layers,
+            encoder.checkpoint.config.num_hidden_layers,
+            encoder.precision,
+            encoder.memory_bytes(models.longest_sequence) / 1e9,
+        )
+
     def need(stage: str, generations: int, exact: bool, stored: int) -> Need:
         allowance = generations * models.recipe.max_tokens
         return Need(stage, generations, exact, allowance, min(stored, generations))

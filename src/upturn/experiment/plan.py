@@ -60,8 +60,8 @@ class Plan:
         reasoner = self.models.reasoner
         if "instructed" in self.config.controls:  # its prompts are the longest
             reasoner = reasoner.following(sampling_controls(reasoner.recipe, 1)["instructed"][0])
-        for question in (*self.train, *self.calibration, *self.evaluation):
-            reasoner.prompt_ids(question.text)
+        questions = (*self.train, *self.calibration, *self.evaluation)
+        self.models.longest_prompt = max(len(reasoner.prompt_ids(q.text)) for q in questions)
 
 
 def make_plan(command: Command, config: Config, verifier: CustomVerifier | None = None) -> Plan:

@@ -76,7 +76,7 @@ def execute(
     folder = RunFolder(config.output or Path("runs", f"{command}-{datetime.now():%Y%m%d-%H%M%S}"))
     with plan.models.connect(engine), closing(plan.grader()) as verify:
         plan.check_prompts()  # again, since a server's context may be shorter than its model's
-        with folder.claimed(identity_of(plan)):
+        with folder.claimed(identity_of(plan), config.overwrite):
             outcome = folder.outcome()
             if outcome:
                 log.info("This run has already ended.")

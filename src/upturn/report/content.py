@@ -43,7 +43,7 @@ def _what_to_run(strategies: dict[str, Any]) -> str:
     questions = strategies["base"]["questions"]
     rivals = {n: f for n, f in strategies.items() if f["questions"] == questions}
     accuracy = {n: f["accuracy"] for n, f in rivals.items() if not f["ceiling"] and n != "single"}
-    by_cost = sorted(accuracy, key=lambda name: rivals[name]["tokens_per_answer"])
+    by_cost = sorted(accuracy, key=lambda n: (rivals[n]["tokens_per_answer"], -accuracy[n]))
     best = max(by_cost, key=accuracy.__getitem__)
     cheap = next(name for name in by_cost if accuracy[name] >= accuracy[best] - CLOSE - 1e-9)
     said = f"The most accurate here is {with_figures(best)} an answer."

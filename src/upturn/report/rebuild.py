@@ -5,7 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from upturn.common.paths import write_whole
+from upturn.common.hashing import digest
+from upturn.common.paths import check_same_job, write_whole
 from upturn.errors import InputError
 from upturn.evaluation.summary import summarize
 from upturn.report import html, markdown
@@ -34,11 +35,15 @@ def rebuild(path: Path) -> Outcome:
     return outcome
 
 
-def publish(path: Path, target: Path) -> None:
+def publish(path: Path, target: Path, overwrite: bool = False) -> None:
     """Labels and scores by question hash, with no text: all that `rebuild` needs."""
     source, outcome = RunFolder(path), rebuild(path)
-    if RunFolder(target).outcome():
-        raise InputError(f"{target} already holds a run. Choose another folder.")
+    if (target / "settings.json").exists():
+        raise InputError(f"{target} already holds a run, with its text. Choose another folder.")
+    if overwrite:
+        RunFolder(target).clear()
+    elif before := RunFolder(target).outcome():
+        check_same_job(target, _job(before), _job(_published(outcome)))
     for folder in source.evaluated(outcome):
         copy = RunFolder(target / folder.path.relative_to(path))
         with copy.recording("records") as write:
@@ -47,6 +52,10 @@ def publish(path: Path, target: Path) -> None:
         copy.finish(_published(folder.outcome() or outcome))
     RunFolder(target).finish(_published(outcome))
     rebuild(target)
+
+
+def _job(outcome: Outcome) -> dict[str, Any]:
+    return {**outcome["config"], "provenance": digest(outcome["provenance"])[:16]}
 
 
 def _published(value: Any, without: Collection[str] = ()) -> Any:

@@ -29,6 +29,9 @@ from upturn.text.chat import Chat
 
 log = logging.getLogger(__name__)
 
+INSERTED_TOKENS = 1024  # room for turns and probes, which no budget counts
+CUDA_CONTEXT_BYTES = 2**30  # what a process holds of a GPU before it has loaded anything
+
 
 class Models:
     """Making one checks all that needs no weights. `connect` makes it ready to generate."""
@@ -41,6 +44,7 @@ class Models:
         self.encoder: Encoder | None = None
         self._reader: Reader | None = None
         self._budget_may_shrink = False
+        self.longest_prompt: int | None = None  # where all questions are known beforehand
         self._resources = ExitStack()
         reasoner = Checkpoint.open(recipe.model, runtime.trust_remote_code)
         self.recipe = recipe.model_copy(update={"model": reasoner.pinned})
@@ -72,7 +76,7 @@ class Models:
     def _add_encoder(self, recipe: Recipe, reasoner: Checkpoint) -> None:
         encoder = Checkpoint.open(recipe.encoder_name, self.runtime.trust_remote_code)
         layers = recipe.encoder_layers
-        if not (layers or recipe.separate_encoder):
+        if encoder.can_end_early and not (layers or recipe.separate_encoder):
             layers = min(OWN_ENCODER_LAYERS, encoder.config.num_hidden_layers)
         self._follow({"encoder": encoder.pinned, "encoder_layers": layers})
         device = hardware.choose_device(self.runtime.device)
@@ -135,7 +139,7 @@ class Models:
                 by_characters = self.recipe.encoder_alignment == "characters"
                 respell = self.reasoner.chat if by_characters else None
                 self._reader = Reader(self.encoder, store, self.meter, respell)
-            self.engine = engine = engine or open_engine(self.reasoner.checkpoint, self.runtime)
+            self.engine = engine = engine or self._open_engine()
             resources.callback(engine.close)
             if (context := engine.info.context) and context < self.reasoner.context:
                 if self._budget_may_shrink:
@@ -148,6 +152,20 @@ class Models:
             self.source = Source(engine, samples, self.meter)
             self._resources = resources.pop_all()
         return self
+
+    @property
+    def longest_sequence(self) -> int:
+        """With prompts yet to come, it allows for one as long as the budget."""
+        budget = self.recipe.max_tokens
+        needed = (self.longest_prompt or budget) + budget + INSERTED_TOKENS
+        return min(needed, self.reasoner.context)
+
+    def _open_engine(self) -> Engine:
+        longest, beside = self.longest_sequence, 0
+        if self.encoder and hardware.choose_device(self.runtime.device).type == "cuda":
+            beside = self.encoder.memory_bytes(longest) + CUDA_CONTEXT_BYTES
+        demand = hardware.Demand(longest if self.longest_prompt else None, beside)
+        return open_engine(self.reasoner.checkpoint, self.runtime, demand)
 
     def warm_up(self) -> None:
         """Load all weights now, not at the first request."""

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,12 @@ from upturn.storage.formats import read_versioned, write_json
 log = logging.getLogger(__name__)
 
 RUN_VERSION = 1
+# Outcomes come first, so that a folder that is half cleared never passes for a finished run.
+_FILES = (
+    *("result.json", "failure.json", "report.md", "report.html"),
+    *("records.jsonl", "rollouts.jsonl", "rescues.jsonl", "questions.jsonl", "settings.json"),
+)
+_ADVICE = "Choose another --output, or pass --overwrite."
 
 
 class RunFolder:
@@ -25,8 +32,8 @@ class RunFolder:
         return RunFolder(self.path / f"seed-{seed}")
 
     @contextmanager
-    def claimed(self, settings: dict[str, Any]) -> Iterator[None]:
-        """Hold the folder for a run. One that has ended is never given to other settings."""
+    def claimed(self, settings: dict[str, Any], overwrite: bool = False) -> Iterator[None]:
+        """Hold the folder for a run. Finished work gives way to other settings only if told to."""
         note = self.path / "settings.json"
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -36,6 +43,9 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"Cannot write to {self.path}: {error}") from error
         with lock:
+            if overwrite:
+                # An evaluation may be of the very heads that lie here.
+                self.clear(keep_heads=settings["command"] == "eval")
             ended = any(self.path.glob("**/result.json")) or any(self.path.glob("**/failure.json"))
             if note.is_file():
                 before = read_versioned(note, RUN_VERSION)
@@ -44,10 +54,10 @@ class RunFolder:
                     for name, value in settings.items()
                     if before.get(name, value) != value
                 )
-                if changes and ended:
+                if changes and (ended or any(self.path.glob("**/heads.safetensors"))):
                     raise InputError(
-                        f"{self.path} holds a finished run with other settings: {changes}. "
-                        "Choose another --output."
+                        f"{self.path} holds {'a finished run' if ended else 'heads'} with other "
+                        f"settings: {changes}. {_ADVICE}"
                     )
                 if changes:
                     log.warning(
@@ -56,9 +66,20 @@ class RunFolder:
                         changes,
                     )
             elif ended:
-                raise InputError(f"{self.path} holds other results. Choose another --output.")
+                raise InputError(f"{self.path} holds other results. {_ADVICE}")
             write_json(note, {"format_version": RUN_VERSION, **settings})
             yield
+
+    def clear(self, keep_heads: bool = False) -> None:
+        """Remove what a run writes, and nothing else."""
+        for name in _FILES:
+            (self.path / name).unlink(missing_ok=True)
+        for card in [] if keep_heads else list(self.path.glob("heads*/heads.json")):
+            if re.fullmatch(r"heads(-upturn_\w+)?", card.parent.name):
+                card.unlink()
+                card.with_suffix(".safetensors").unlink(missing_ok=True)
+        for own in self.path.glob("seed-[0-9]*/"):
+            RunFolder(own).clear(keep_heads)
 
     def outcome(self) -> dict[str, Any] | None:
         for name in ("result.json", "failure.json"):

@@ -3,7 +3,6 @@
 import itertools
 import re
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import tokenizers
@@ -13,8 +12,15 @@ _WORD_JOINER = "\u2060"
 
 class Spelling:
     def __init__(self, tokenizer: Any) -> None:
-        self._source = tokenizer
-        self._marker_ids = set(tokenizer.get_added_vocab().values())
+        """Its tables are made now, or some later request would wait for them."""
+        self._tokenizer = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+        added = tokenizer.get_added_vocab()
+        self._marker_ids = set(added.values())
+        names = [name for name in added if len(name.strip()) > 1]
+        self._markers = re.compile("|".join([*map(re.escape, names), "(?!)"]))
+        lead, tokens = self._encode("a"), range(self._tokenizer.get_vocab_size())
+        texts = self._tokenizer.decode_batch([[*lead, t] for t in tokens], False)
+        self._by_piece = {text[1:]: t for t, text in enumerate(texts) if "\ufffd" not in text}
 
     def ids_of(self, piece: str) -> list[int]:
         """For text in the middle of a reply, to which a tokenizer must add no leading space."""
@@ -37,21 +43,6 @@ class Spelling:
 
     def _encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
-
-    @cached_property
-    def _tokenizer(self) -> Any:
-        return tokenizers.Tokenizer.from_str(self._source.backend_tokenizer.to_str())
-
-    @cached_property
-    def _markers(self) -> re.Pattern[str]:
-        names = [name for name in self._source.get_added_vocab() if len(name.strip()) > 1]
-        return re.compile("|".join([*map(re.escape, names), "(?!)"]))
-
-    @cached_property
-    def _by_piece(self) -> dict[str, int]:
-        lead, tokens = self._encode("a"), range(self._tokenizer.get_vocab_size())
-        texts = self._tokenizer.decode_batch([[*lead, t] for t in tokens], False)
-        return {text[1:]: token for token, text in enumerate(texts) if "\ufffd" not in text}
 
 
 def _broken(marker: re.Match[str]) -> str:
