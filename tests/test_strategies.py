@@ -314,6 +314,12 @@ def test_bad_input_gets_status_2_and_its_cause(upturn_command, tiny_model, flags
     assert status == 2 and cause in errors
 
 
+def test_too_many_probes_are_refused_before_any_token(model):
+    with pytest.raises(InputError, match="2,048 probes"):
+        ask(model, "stable_answer", engine := Thinker(), probe_every=1)
+    assert not engine.requests
+
+
 def test_a_released_setting_that_is_not_read_is_warned_of(model, caplog):
     ask(model, "auto", threshold=0.5)
     assert "ignored: threshold" in caplog.text
@@ -345,3 +351,12 @@ def test_an_embedded_engine_probes_beside_a_trace_from_its_cached_keys(model, en
         response = corrector.ask(QUESTION)
         assert corrector.models.engine.reused_tokens >= response.probes[0]["at"] > 32
     assert response.usage.generated_tokens < 4000 and len(response.original_ids) == 128
+
+
+def test_the_demo_sets_auto_beside_single_and_shows_a_turn(upturn_command, model):
+    with Double("vllm", Thinker()) as server:
+        server.context = 8192
+        status, output, _ = upturn_command("demo", "--model", model, "--engine", server.url)
+    assert status == 0 and output.count("Resolve this concisely.") == 1
+    plain, ours = (int(n.replace(",", "")) for n in re.findall(r"[\d,]+", output.split("All")[-1]))
+    assert plain > 4 * 20 * len(thinker.encode(STEP)) > ours > 0

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
+from upturn.common.hashing import digest
 from upturn.engines.protocol import GREEDY, Chunk, Request, Sampling, TokenIds
 from upturn.errors import EngineError, InputError
 from upturn.method.actions import PROBE_TOKENS, Action, probe_action
@@ -77,6 +78,7 @@ class Episode:
         self._lock = threading.Lock()
         self._abandoned = False
         self._limit = limit
+        self._group = digest(prompt.ids)[:16]
         self._numbers: weakref.WeakKeyDictionary[Trace, int] = weakref.WeakKeyDictionary()
 
     @property
@@ -124,7 +126,7 @@ class Episode:
             return Trace(rollout, rollout.generation.transcript.pieces, _ending(chunk), thinks)
 
         whole = given.generation.as_chunk() if given else None
-        return self._open(Stream(self.models.source, request, whole), build, (), final, bool(given))
+        return self._open(self._stream(request, whole), build, (), final, bool(given))
 
     def branch(self, trace: Trace, action: Action, final: bool = False) -> Writing:
         """Cut a trace, insert the action's tokens, and write a new ending."""
@@ -141,7 +143,7 @@ class Episode:
             shown = [*lead, *rollout.generation.transcript.pieces[action.start :]]
             return Trace(rollout, shown, _ending(chunk), trace.thinks, trace, action)
 
-        return self._open(Stream(self.models.source, request), build, lead, final)
+        return self._open(self._stream(request), build, lead, final)
 
     def close_thinking(self, trace: Trace) -> Writing:
         """End the think block where the trace ends, and let the model write its reply."""
@@ -171,7 +173,7 @@ class Episode:
             self.probes[writing] = Probe(forced, logprobs, said)
             return forced
 
-        stream = Stream(self.models.source, probe_request(reasoner, before, action))
+        stream = self._stream(probe_request(reasoner, before, action))
         writing = self._open(stream, build, None)
         writing.finish()
         if self._observer:
@@ -220,6 +222,10 @@ class Episode:
         is_greedy_draft = not root and request.sampling == GREEDY != self._reasoner.sampling
         sample = 0 if is_greedy_draft else self._order(max(0, self._used[kind] - 1 - back))
         return replace(request, samples=(sample,))
+
+    def _stream(self, request: Request, given: Chunk | None = None) -> Stream:
+        """One group, with thinking on or off, keeps all of a question on one worker."""
+        return Stream(self.models.source, replace(request, group=self._group), given)
 
     def _open(
         self,

@@ -284,8 +284,9 @@ class Reasoner:
         return Rollout(rollout.prompt_ids, generation, [], [], None, self._num_readable(ids))
 
     def _num_readable(self, token_ids: TokenIds) -> int:
-        unknown = (i for i, token in enumerate(token_ids) if token >= self._vocabulary_size)
-        return next(unknown, len(token_ids))
+        if max(token_ids, default=0) < self._vocabulary_size:  # asked of every checkpoint
+            return len(token_ids)
+        return next(i for i, token in enumerate(token_ids) if token >= self._vocabulary_size)
 
     def _answer_of_rollout(
         self, transcript: Transcript, stopped: bool, end_known: bool = True

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from upturn.engines.protocol import Chunk
+from upturn.errors import InputError
 from upturn.sampling.stream import Stream
 from upturn.sampling.trace import Trace
 from upturn.text.decoding import Decoder
 
 CHECKPOINT_TOKENS = 160
+MAX_CHECKPOINTS = 2048  # of one trace; each takes time and memory for all the tokens before it
 
 # Hears each token's text, and returns whether the response is to end there.
 Watcher = Callable[[str], bool]
@@ -52,6 +54,11 @@ class Writing:
         """
         if every < 1:
             raise ValueError("Checkpoints must lie at least one token apart.")
+        if not cue and (budget := self.stream.request.max_tokens) > every * MAX_CHECKPOINTS:
+            raise InputError(
+                f"A trace may have {MAX_CHECKPOINTS:,} probes, and one every {every} of {budget:,} "
+                "tokens is more. Raise --probe-every, or lower --max-tokens."
+            )
         while not (self.trace or self._is_given) and self._read(every):
             if cue:
                 place = self._start_of(cue)
