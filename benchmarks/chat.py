@@ -42,8 +42,10 @@ def main():
     args, server_flags = parser.parse_known_args()
 
     seconds, judged = {"upturn": [], "bare": []}, []
-    with served(["--engine", args.engine, *server_flags]) as (url, _), httpx.Client() as http:
-        http.timeout, sides = None, [("upturn", url), ("bare", args.engine)]
+    # llama.cpp closes a connection after a stream, without saying so.
+    http = httpx.Client(timeout=None, limits=httpx.Limits(max_keepalive_connections=0))
+    with served(["--engine", args.engine, *server_flags]) as (url, _), http:
+        sides = [("upturn", url), ("bare", args.engine)]
         for number, text in enumerate(PROMPTS):
             for side, address in sides[:: 1 if number % 2 else -1]:
                 first_token(http, address, "Go", 1)

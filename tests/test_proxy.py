@@ -181,6 +181,15 @@ def test_what_is_not_ours_goes_to_the_upstream_unchanged_and_with_its_key(upstre
     assert headers["Authorization"] == "Bearer theirs" and not server.bodies
 
 
+def test_a_large_body_passes_whole_and_one_past_the_limit_reaches_no_one(upstream):
+    client, server = upstream
+    image = {"type": "image_url", "image_url": {"url": "data:," + "x" * 20 * 2**20}}
+    assert post(client, [image]).status_code == 200 and len(server.passed[0][3]) > 20 * 2**20
+    assert post(client, [image] * 4).status_code == 413
+    assert post(client, tools=[[]] * 2**21).status_code == 413
+    assert len(server.passed) == 1
+
+
 def test_streams_errors_and_other_routes_pass_through_but_nothing_outside_v1(upstream):
     client, server = upstream
     body, headers = b'{"stream": true}', {"Authorization": "Bearer key"}

@@ -172,7 +172,7 @@ def test_a_table_with_no_gold_is_held_to_its_own_vote(upturn_command, tmp_path):
         (row(name="b"), "line 2: samples"),
         (row(sample("1", -5), name="b"), "line 2: samples.0.tokens"),
         (row(sample("1", 900, "1"), name="b", probe_every=None), "line 2: row: probes need"),
-        (row(sample("1", 5), name="b", format_version=2), "newer upturn"),
+        ({"format_version": 2, "traces": []}, "newer upturn"),
         (row(sample("1", 5)), "line 2 has the id and the model of"),
         ("x" * 2000, "line 2: a line may have 1,000"),
     ],

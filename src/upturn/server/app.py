@@ -32,6 +32,7 @@ from upturn.server.wire import ApiError, ChatRequest, not_ours
 
 MAX_BODY_BYTES = 2 * 2**20
 MAX_PASSED_BYTES = 64 * 2**20  # images and audio
+MAX_PARSED_VALUES = 2 * 2**20  # each takes many times its bytes, and holds up other requests
 RETRY_AFTER_SECONDS = 2
 
 _PAGES = jinja2.Environment(
@@ -222,7 +223,9 @@ async def _json_body(request: Request, most_bytes: int) -> bytes:
 
 
 def _fields(body: bytes) -> Any:
-    """None if it is not JSON, which whoever reads it next will say."""
+    """None if it is not JSON, or too much of it, which whoever reads it next will say."""
+    if sum(map(body.count, (b",", b"[", b"{"))) > MAX_PARSED_VALUES:
+        return None
     with suppress(ValueError):
         return pydantic_core.from_json(body)
     return None

@@ -21,11 +21,13 @@ class Upstream:
     def __init__(self, engine: ServerEngine, our_name: str, timeout: float) -> None:
         self.other_models = engine.other_models
         self._address, self._names = engine.address, (our_name, engine.model)
+        # llama.cpp closes a connection after a stream without saying so, and a reuse would fail.
+        kept_open = 0 if engine.info.name == "llama.cpp" else None
         self._http = httpx.AsyncClient(
             base_url=engine.address.url,
             headers=engine.address.headers,
             timeout=timeout,
-            limits=httpx.Limits(max_connections=None),
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=kept_open),
         )
 
     def serves_another(self, fields: Any) -> bool:

@@ -17,6 +17,7 @@ from upturn.errors import InputError
 
 TABLE_VERSION = 1
 MAX_LINE_CHARS, MAX_TABLE_CHARS = 16_000_000, 256_000_000
+MAX_TABLE_LINES, MAX_TABLE_SAMPLES = 2_000_000, 2_000_000
 
 Tokens = Annotated[int, Field(ge=0, le=10**8)]
 Logprob = Annotated[float, Field(le=0.001)]
@@ -50,6 +51,7 @@ class Sample(_Record):
 class Row(_Record):
     """One model on one question. Answers are compared as strings."""
 
+    format_version: int = TABLE_VERSION  # first, so that its error leads those that it explains
     id: str
     model: str = ""
     answer: str | None = None  # gold
@@ -58,12 +60,16 @@ class Row(_Record):
     quick: list[Sample] = Field([], max_length=10_000)  # with thinking off, or else greedy
     thinks: bool = True
     budget: Annotated[Tokens, Field(ge=1)] | None = None
-    format_version: int = TABLE_VERSION
+
+    @pydantic.field_validator("format_version")
+    @classmethod
+    def _known(cls, version: int) -> int:
+        if version > TABLE_VERSION:
+            raise ValueError(f"version {version} needs a newer upturn")
+        return version
 
     @pydantic.model_validator(mode="after")
     def _readable(self) -> Self:
-        if self.format_version > TABLE_VERSION:
-            raise ValueError(f"format version {self.format_version} needs a newer upturn")
         if not self.probe_every and any(len(sample.probes) > 1 for sample in self.samples):
             raise ValueError("probes need probe_every")
         return self
@@ -73,7 +79,8 @@ def read_tables(paths: Sequence[Path]) -> list[Row]:
     rows: dict[tuple[str, str], tuple[Row, str]] = {}
     for path in paths:
         before = len(rows)
-        for number, line in _lines(path):
+        # All limits are checked first, since parsing takes far more time and memory than reading.
+        for number, line in list(_lines(path)):
             place = f"{path}, line {number}"
             try:
                 row = Row.model_validate_json(line)
@@ -96,7 +103,7 @@ def write_table(path: Path, rows: Sequence[Row], overwrite: bool) -> None:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    number = size = 0
+    number = size = samples = 0
     try:
         raw: Any = gzip.open(path) if path.suffix == ".gz" else path.open("rb")  # noqa: SIM115
         with io.TextIOWrapper(raw, encoding="utf-8-sig") as file:
@@ -106,6 +113,12 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
                     raise InputError(
                         f"{path}, line {number}: a line may have {MAX_LINE_CHARS:,} characters, "
                         f"and a table {MAX_TABLE_CHARS:,}."
+                    )
+                samples += line.count('"tokens"')
+                if samples > MAX_TABLE_SAMPLES or number > MAX_TABLE_LINES:
+                    raise InputError(
+                        f"{path}, line {number}: a table may have {MAX_TABLE_SAMPLES:,} samples, "
+                        f"and {MAX_TABLE_LINES:,} lines."
                     )
                 if line.strip():
                     yield number, line
