@@ -5,9 +5,12 @@
 
 For each question in the file's order it writes one trace that thinks and some that do not, and
 probes at every checkpoint while the trace's keys are cached. Run it again, anywhere, to go on.
+After `kill -USR1` it begins no further question, and so ends with nothing lost.
 """
 
 import argparse
+import signal
+import threading
 from pathlib import Path
 
 from upturn.common.progress import log_to_stderr
@@ -31,6 +34,8 @@ def main():
     parser.add_argument("--at-once", type=int, default=96, help="traces; a kill loses their work")
     args = parser.parse_args()
     log_to_stderr()
+    enough = threading.Event()
+    signal.signal(signal.SIGUSR1, lambda *_: enough.set())
 
     questions = read_questions(args.data).questions[: args.rows]
     asked = {name: value for name, value in PRESETS["thinking"].items() if name in ASKING}
@@ -38,7 +43,8 @@ def main():
     with models.connect():
         recording = Recording(models, questions, 1, args.quick, at_once=args.at_once)
         print(recording.cost(), flush=True)
-        write_table(args.table, recording.rows(models.verifier), overwrite=True)
+        rows = recording.rows(models.verifier, lambda: not enough.is_set())
+        write_table(args.table, rows, overwrite=True)
 
 
 if __name__ == "__main__":

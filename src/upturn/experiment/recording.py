@@ -1,7 +1,7 @@
 """Writes down a model's numbered samples, with their probes, as the rows of a trace table."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from upturn.common.parallel import IN_FLIGHT, parallel_map
@@ -41,14 +41,15 @@ class Recording:
             f"rule far fewer. A trace also gets up to {probes} probes of {PROBE_TOKENS} tokens."
         )
 
-    def rows(self, verify: Grader) -> list[Row]:
-        wanted = [(q, *each) for q in self.questions for each in self._wanted(q)]
-        with stage("Sampling", len(wanted), self.models.meter):
+    def rows(self, verify: Grader, goes_on: Callable[[], bool] = lambda: True) -> list[Row]:
+        """Once `goes_on` says no, the questions that have been begun are the last."""
+        begun = itertools.takewhile(lambda _: goes_on(), self.questions)
+        wanted = ((q, *each) for q in begun for each in self._wanted(q))
+        with stage("Sampling", sum(map(len, map(self._wanted, self.questions))), self.models.meter):
             samples = parallel_map(lambda each: self._sample(*each), wanted, self.at_once)
-            return [
-                self._row(q, list(itertools.islice(samples, len(self._wanted(q)))), verify)
-                for q in self.questions
-            ]
+            groups = (list(itertools.islice(samples, len(self._wanted(q)))) for q in self.questions)
+            pairs = zip(self.questions, groups, strict=True)
+            return [self._row(question, own, verify) for question, own in pairs if own]
 
     def _thinks(self, question: Question) -> bool:
         prompt = self.models.reasoner.prompt(question.text)
