@@ -1,7 +1,8 @@
-"""What version 1 of each format wrote must open in every later release. Never edit the fixtures."""
+"""What each version of a format wrote must open in every later release. Never edit the fixtures."""
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from upturn.errors import InputError
 from upturn.report.rebuild import rebuild
 from upturn.storage.archive import Archive
 from upturn.storage.heads import SavedHeads
+from upturn.storage.samples import Samples
 from upturn.storage.store import Store, generation_keys
 
 
@@ -50,6 +52,36 @@ def test_the_store_and_the_archive(stored):
             "length",
         )
     assert Store(stored / "store.sqlite").features("key", 2).tolist() == [[1, 2], [3, 4]]
+
+
+@pytest.fixture
+def of_0_2(tmp_path):
+    return shutil.copytree(Path(__file__).parent / "fixtures/0.2", tmp_path / "0.2")
+
+
+def test_heads_of_version_2(of_0_2):
+    saved = SavedHeads.load(of_0_2 / "heads")
+    recipe = saved.card.recipe
+    assert (recipe.encoder_layers, recipe.encoder_int8, recipe.thinking) == (1, True, False)
+    score = saved.heads.gate_score({"answer": torch.linspace(-1, 1, saved.card.width)})
+    assert score == pytest.approx(0.3966, rel=1e-3)
+
+
+def test_a_run_of_strategies(of_0_2):
+    written = json.loads((of_0_2 / "run/result.json").read_text())["strategies"]
+    rebuilt = rebuild(of_0_2 / "run")["strategies"]
+    for key in ("accuracy", "tokens_per_answer", "probe_tokens"):
+        assert rebuilt["auto"][key] == pytest.approx(written["auto"][key])
+
+
+def test_a_stopped_trace_and_a_sample_under_another_budget(of_0_2):
+    Archive(of_0_2 / "generations.jsonl", fresh := Store())
+    for store in (Store(of_0_2 / "store.sqlite"), fresh):
+        known = Samples(INFO, store).known(replace(REQUEST, max_tokens=99))
+        assert [(each.token_ids, each.finish_reason) for each in known] == [
+            ((5, 6), None),
+            ((7, 8, 9), "stop"),
+        ]
 
 
 def test_newer_versions_are_refused_with_advice(stored):
