@@ -179,8 +179,8 @@ def test_a_request_may_join_while_another_runs(engine, tiny_model):
 def test_cancelling_one_request_leaves_the_others(engine):
     events = []
     engine.submit(Request(PROMPT, 350, range(2)), events.append)()
-    [[whole]] = generate(engine, [Request(PROMPT, 5)])
-    assert len(whole.token_ids) == 5
+    [[whole]] = generate(engine, [Request(PROMPT[:5], 420)])  # which the first would not outlast
+    assert len(whole.token_ids) == 420
     assert not [event for event in events if isinstance(event, Exception) or event.finish_reason]
 
 

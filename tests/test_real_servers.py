@@ -1,5 +1,6 @@
 """The manual's recipes for llama.cpp and Ollama, on the real programs and a real small model."""
 
+import json
 import queue
 import re
 import shlex
@@ -11,6 +12,7 @@ import httpx
 import openai
 import pytest
 from support.gguf_file import write_gguf
+from support.live import serving
 from support.servers import real_ollama, real_server
 from test_engine_contract import needs_program
 from test_serve import create, streamed
@@ -73,6 +75,29 @@ def test_the_manuals_recipe_answers_streams_and_passes_on(upstream, tmp_path):
         assert ours.headers[HEADER] == "response_format"
         assert ours.json()["choices"] == bare.json()["choices"]
         assert '"n"' in bare.json()["choices"][0]["message"]["content"]
+
+
+@needs_program("llama-server")
+def test_a_tool_call_comes_back_as_llama_cpp_gives_it(gguf, shared, tmp_path):
+    """The model's own template knows no tools. Qwen's has the same markers, and does."""
+    template = shared / "data/chat_templates/qwen2_5.jinja"
+    command = ["llama-server", "--model", gguf, "--threads", 1, "--chat-template-file", template]
+    city = {"type": "object", "properties": {"city": {"enum": ["Oslo"]}}, "required": ["city"]}
+    asked = {"tools": [{"type": "function", "function": {"name": "weather", "parameters": city}}]}
+    asked |= {"tool_choice": "required", "temperature": 0, "max_tokens": 60}
+    with (
+        real_server([*command, "--jinja"], tmp_path / "log") as theirs,
+        serving(Corrector.for_model(MODEL, engine=theirs, store=False)) as ours,
+    ):
+        bare = openai.OpenAI(base_url=f"{theirs}/v1", api_key="unused")
+        through, direct = (create(c, "Weather in Oslo?", **asked).choices[0] for c in (ours, bare))
+        chunks = create(ours, "Weather in Oslo?", **asked, stream=True)
+        calls = [call for chunk in chunks for call in chunk.choices[0].delta.tool_calls or ()]
+    function = through.message.tool_calls[0].function
+    assert function == direct.message.tool_calls[0].function
+    assert (function.name, json.loads(function.arguments)) == ("weather", {"city": "Oslo"})
+    assert through.finish_reason == direct.finish_reason
+    assert "".join(call.function.arguments or "" for call in calls) == function.arguments
 
 
 @pytest.mark.parametrize("budget", [1, 7, 12])
