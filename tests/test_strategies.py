@@ -360,3 +360,24 @@ def test_the_demo_sets_auto_beside_single_and_shows_a_turn(upturn_command, model
     assert status == 0 and output.count("Resolve this concisely.") == 1
     plain, ours = (int(n.replace(",", "")) for n in re.findall(r"[\d,]+", output.split("All")[-1]))
     assert plain > 4 * 20 * len(thinker.encode(STEP)) > ours > 0
+
+
+def test_one_eval_compares_settings_and_budgets_on_one_trace_a_question(model, tmp_path):
+    names = ["force@max_tokens=200", "force", "stable_answer@probe_every=160@agreeing_probes=2"]
+    names += ["auto@token_price=99", "auto"]
+    config = {"model": model, "test_data": write_rows(tmp_path / "sums.jsonl", sums(2))}
+    config |= {"evaluation_group": 1, "base_samples": 1, "effort": "high", "output": tmp_path / "r"}
+    result = upturn.evaluate({**config, "strategies": names}, engine=(engine := Thinker()))
+    tokens = {name: own["tokens_per_answer"] for name, own in result["strategies"].items()}
+    assert 200 < tokens[names[0]] < tokens[names[2]] < tokens["force"] == tokens["base"]
+    assert tokens["auto@token_price=99"] < tokens["auto"]
+    assert not any(name.startswith("auto") for name in result["equal_tokens"]["control"])
+    drafts = [r for r in engine.requests if thinker.decode(r.prompt_ids).endswith(thinker.OPENING)]
+    assert sum(0 in r.samples for r in drafts) == result["strategies"]["base"]["responses"] == 2
+    for name, cause in {
+        "force@effort=low": "not read by force",
+        "force@max_tokens=9999": "above base's",
+        "auto@efort=low": "efort: no such setting",
+    }.items():
+        with pytest.raises(InputError, match=cause):
+            upturn.evaluate({**config, "strategies": ["auto", name]}, engine=Thinker())

@@ -128,6 +128,18 @@ def explain(error: pydantic.ValidationError, whole: str, most: int | None = None
     )
 
 
+def assignments(texts: Iterable[str]) -> dict[str, Any]:
+    """Each is NAME=VALUE, where a value is JSON or else text."""
+    parsed = {}
+    for name, equals, value in (str(text).partition("=") for text in texts):
+        if not equals:
+            raise InputError(f"Write {name!r} as NAME=VALUE.")
+        parsed[name := name.replace("-", "_")] = value
+        with suppress(ValueError):
+            parsed[name] = json.loads(value)
+    return parsed
+
+
 class Correction(Settings):
     """How a response is judged and corrected. The defaults are the paper's method."""
 
@@ -222,17 +234,7 @@ class Runtime(Settings):
     @pydantic.field_validator("engine_options", mode="before")
     @classmethod
     def _accept_flags(cls, options: Any) -> Any:
-        """A list of NAME=VALUE, where a value is JSON or else text."""
-        if not isinstance(options, list | tuple):
-            return options
-        parsed = {}
-        for name, equals, value in (str(option).partition("=") for option in options):
-            if not equals:
-                raise ValueError(f"write {name} as NAME=VALUE")
-            parsed[name := name.replace("-", "_")] = value
-            with suppress(ValueError):
-                parsed[name] = json.loads(value)
-        return parsed
+        return assignments(options) if isinstance(options, list | tuple) else options
 
     @pydantic.field_validator("engine")
     @classmethod
@@ -271,6 +273,7 @@ class Config(Recipe, Tactics, Runtime):
     learning_rate: float = Field(1e-3, gt=0)
     rescue_rollouts: int = Field(64, ge=0)
     evaluation_group: Count = 2
+    base_samples: Count | None = None
     variants: dict[Annotated[str, Field(pattern=r"^upturn_\w+$")], dict[str, Any]] = {}
     primary: str = "upturn"
     controls: tuple[str, ...] = ()
@@ -331,6 +334,10 @@ class Config(Recipe, Tactics, Runtime):
     @property
     def num_calibration(self) -> int:
         return self.calibration_examples or max(4, self.train_examples // 4)
+
+    @property
+    def num_base(self) -> int:
+        return self.base_samples or 2 * self.evaluation_group
 
     @property
     def recipe_changes(self) -> dict[str, Any]:

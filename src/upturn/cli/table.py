@@ -57,7 +57,7 @@ def table(
     rows = [row for row in evaluated[0].records("questions") if row["set"] == "evaluation"]
     questions = [Question(row["text"], row["gold"]) for row in rows]
     with models.connect(), closing(CustomGrader(verifier) if verifier else Verifier()) as verify:
-        count = samples or 2 * ran["evaluation_group"]
+        count = samples or ran.get("base_samples") or 2 * ran["evaluation_group"]
         recording = Recording(models, questions, count, quick, probe_every)
         if dry_run:
             print(recording.cost())

@@ -23,13 +23,13 @@ from upturn.tasks.verify import Grader
 Record = dict[str, Any]
 
 
-def sampling_controls(recipe: Recipe, group: int) -> dict[str, tuple[Recipe, int]]:
+def sampling_controls(recipe: Recipe, samples: int) -> dict[str, tuple[Recipe, int]]:
     """Strategies that only sample: the recipe of each, and its number of samples."""
     suffix = f"{recipe.prompt_suffix}\n\n{recipe.instruction}"
     return {
-        "base": (recipe, 2 * group),
+        "base": (recipe, samples),
         "greedy": (recipe.but({"temperature": 0, "top_k": 0, "top_p": 1}), 1),
-        "instructed": (recipe.but({"prompt_suffix": suffix}), 2 * group),
+        "instructed": (recipe.but({"prompt_suffix": suffix}), samples),
     }
 
 
@@ -49,17 +49,20 @@ class Comparison:
     primary: str = "upturn"
     controls: Sequence[str] = ()
     control_examples: int | None = None  # the controls that generate stop after this many
+    base_samples: int | None = None  # in place of 2N
+    recipe: Recipe | None = None  # base's, where a corrector has a budget of its own
 
     def records(self, questions: Sequence[Question]) -> Iterator[Record]:
-        main = self._main
+        main, samples = self._main, self.base_samples or 2 * self.group
+        recipe_of_base = self.recipe or main.models.recipe
         samplers = {
             name: (main.but(models=main.models.following(recipe), strategy=Single()), count)
-            for name, (recipe, count) in sampling_controls(main.models.recipe, self.group).items()
+            for name, (recipe, count) in sampling_controls(recipe_of_base, samples).items()
         }
         if {"best_by_gate", "upturn_weighted_vote"} & set(self.controls):
             judge = self.correctors[self.primary]
             judge = judge if isinstance(judge.strategy, Correct) else main
-            samplers["base"] = judge.but(strategy=_Scored(judge)), 2 * self.group
+            samplers["base"] = judge.but(strategy=_Scored(judge)), samples
 
         def lineup(index: int) -> Iterator[tuple[str, Corrector, int]]:
             """Base comes first, so that the others find its samples whole in the store."""

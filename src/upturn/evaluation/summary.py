@@ -92,9 +92,10 @@ def summarize(
         return {"strategies": {}}
 
     points = {name: tally.point() for name, tally in {**tallies, **pools}.items()}
-    # The heads under other settings are variants of one method, and no rivals of each other.
+    # One method under other settings is no rival of itself.
     ours = [name for name in tallies if uses_heads(name)]
-    no_rivals = {primary, *CEILINGS, *(ours if primary in ours else ())}
+    family = [name for name in tallies if name.partition("@")[0] == primary.partition("@")[0]]
+    no_rivals = {*family, primary, *CEILINGS, *(ours if primary in ours else ())}
     rivals = {name: point for name, point in points.items() if name not in no_rivals}
     strategies = {name: _strategy(name, tallies[name], points, len(runs)) for name in tallies}
     gates = {name: tallies[name] for name in ours}

@@ -20,7 +20,13 @@ from upturn.sampling.models import Models
 from upturn.storage.heads import SavedHeads, folder_name
 from upturn.storage.locate import is_rule
 from upturn.storage.rule import SavedRule
-from upturn.strategies.choose import Choice, heads_and_strategies, strategy_settings
+from upturn.strategies.choose import (
+    Choice,
+    heads_and_strategies,
+    own_settings,
+    strategy_settings,
+    with_own,
+)
 from upturn.tasks.custom import CustomGrader, CustomVerifier
 from upturn.tasks.questions import Question, describe_columns, in_fixed_order, read_questions
 from upturn.tasks.verify import Grader, Verifier
@@ -53,6 +59,11 @@ class Plan:
             return None
         return "test" if self.config.test_data else "validation"
 
+    def recipe_of(self, strategy: str) -> Recipe:
+        """Its name may give it a budget of its own."""
+        budget = own_settings(strategy)[1].get("max_tokens", self.models.recipe.max_tokens)
+        return self.models.recipe.but({"max_tokens": budget})
+
     def grader(self) -> Grader:
         return self.custom_grader or Verifier()
 
@@ -76,7 +87,10 @@ def make_plan(command: Command, config: Config, verifier: CustomVerifier | None 
     if trains and config.strategies:
         raise InputError(f"{command} trains and tries heads. Compare strategies with eval.")
     source, names = (None, ("correct",)) if trains else _wanted(config)
-    choices = {name: Choice.of(name) for name in names}
+    parts = {name: own_settings(name) for name in names}
+    choices = {name: Choice.of(plain) for name, (plain, _) in parts.items()}
+    if any(plain == "correct" and changed for plain, changed in parts.values()):
+        raise InputError("For correct under other settings, use a variant.")
     corrects, main = "correct" in choices, "correct" if "correct" in config.strategies else "upturn"
     fitted = SavedRule.load(source) if source and is_rule(source) and not corrects else None
     heads = _saved_heads(source, main, config) if source and not fitted else {}
@@ -86,7 +100,8 @@ def make_plan(command: Command, config: Config, verifier: CustomVerifier | None 
     if config.short_answer is not None:
         raise InputError("The setting short_answer is not read here: every question is judged.")
     start = heads[main].card.recipe if heads else Recipe()
-    if "auto" in choices and not (corrects and changes.get("policy", start.policy) == "actions"):
+    has_auto = any(choice.name == "auto" for choice in choices.values())
+    if has_auto and not (corrects and changes.get("policy", start.policy) == "actions"):
         changes.pop("token_price", None)
     if not trains:
         config = _with_primary(config, names, main)
@@ -132,7 +147,12 @@ def make_plan(command: Command, config: Config, verifier: CustomVerifier | None 
         models.check_heads(saved, recipes.get(name, models.recipe))
     own_heads = TrainedHeads(heads[main].heads) if heads else None
     strategies = {
-        name: choice.make(settings, own_heads, models.recipe, fitted.rule if fitted else None)
+        name: choice.make(
+            with_own(choice, settings, parts[name][1]),
+            own_heads,
+            models.recipe,
+            fitted.rule if fitted else None,
+        )
         for name, choice in choices.items()
         if name != "correct" or not (trains or heads)  # which is then refused
     }
@@ -152,6 +172,9 @@ def make_plan(command: Command, config: Config, verifier: CustomVerifier | None 
         evaluation,
         data,
     )
+    for name in strategies:
+        if plan.recipe_of(name).max_tokens > models.recipe.max_tokens:
+            raise InputError(f"The budget of {name} is above base's. Raise --max-tokens.")
     plan.check_prompts()
     return plan
 

@@ -116,7 +116,9 @@ def _one_seed(plan: Plan, verify: Grader, seed: int, folder: RunFolder) -> Outco
         name for name, each in correctors.items() if each.heads and each.heads.gate_single_class
     ]
     for name, strategy in plan.strategies.items():
-        correctors[name] = Corrector(plan.models, None, strategy, name)
+        correctors[name] = Corrector(
+            plan.models.following(plan.recipe_of(name)), None, strategy, name
+        )
     if correctors and plan.evaluation:
         comparison = Comparison(
             correctors,
@@ -125,6 +127,8 @@ def _one_seed(plan: Plan, verify: Grader, seed: int, folder: RunFolder) -> Outco
             config.primary,
             config.controls,
             config.control_examples,
+            config.base_samples,
+            plan.models.recipe,
         )
         with folder.recording("records") as write:
             for record in comparison.records(plan.evaluation):

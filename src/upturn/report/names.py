@@ -36,6 +36,8 @@ def meanings(strategies: dict[str, Any]) -> dict[str, str]:
     def of(name: str) -> str:
         if uses_heads(name):
             return _HEADS if name in ("upturn", "correct") else "the heads, under other settings"
+        if (plain := name.partition("@")[0]) != name and plain in _MEANINGS:
+            return f"{plain}, with that setting" if plain in strategies else _MEANINGS[plain]
         return _MEANINGS.get(name, "a strategy of your own")
 
     return {name: of(name) for name in strategies}

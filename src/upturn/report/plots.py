@@ -2,6 +2,7 @@
 
 import io
 import itertools
+from collections import defaultdict
 from typing import Any
 
 import matplotlib
@@ -53,25 +54,30 @@ def _finish(axes: Axes, x: str, y: str, percent: bool = True) -> None:
 
 
 def _accuracy_against_tokens(axes: Axes, outcome: Outcome) -> None:
-    strategies, places = outcome["strategies"], {}
-    for (name, figures), marker in zip(strategies.items(), itertools.cycle("os^Dv<>Ph")):
+    strategies, places, families = outcome["strategies"], {}, defaultdict(list)
+    for name in strategies:  # one strategy under several settings is one curve
+        families[name.partition("@")[0]].append(name)
+    for (family, names), marker in zip(families.items(), itertools.cycle("os^Dv<>Ph")):
+        names.sort(key=lambda name: strategies[name]["tokens_per_answer"])
+        name = outcome["primary"] if outcome["primary"] in names else names[-1]
+        figures = strategies[name]
         pools = [p for key, p in outcome["smaller_pools"].items() if key.startswith(f"{name}@")]
+        along = [*pools, *(strategies[each] for each in names)]
         is_partial = figures["questions"] < strategies["base"]["questions"]
         looks: dict[str, Any] = {"marker": marker, "markersize": 6}
         if name == "base":
             looks = {"marker": "X", "markersize": 10, "color": "black", "zorder": 5}
-        elif name == outcome["primary"]:
-            looks = {"marker": "*", "markersize": 16, "zorder": 4}
         [line] = axes.plot(
-            *(
-                [point[key] for point in (*pools, figures)]
-                for key in ("tokens_per_answer", "accuracy")
-            ),
+            *([point[key] for point in along] for key in ("tokens_per_answer", "accuracy")),
             fillstyle="none" if figures["ceiling"] or is_partial else "full",
-            linewidth=1 if pools else 0,
+            linewidth=int(len(along) > 1),
             **looks,
         )
-        label = name + " (ceiling)" * figures["ceiling"]
+        if name == outcome["primary"]:
+            place = figures["tokens_per_answer"], figures["accuracy"]
+            axes.plot(*place, "*", markersize=16, zorder=4, color=line.get_color())
+        label = name if name == outcome["primary"] else family
+        label += " (ceiling)" * figures["ceiling"]
         label += f" ({figures['questions']} questions)" * is_partial
         places[label] = figures["accuracy"], figures["tokens_per_answer"], line.get_color()
     # In the margin and in order of height, where no name can hide a point or another name.
@@ -95,7 +101,11 @@ def _intervals(axes: Axes, strategies: dict[str, Any]) -> None:
     for name, figures in reversed(strategies.items()):
         if name != "base":
             low, mean, high = (100 * figures["delta"][key] for key in ("low", "mean", "high"))
-            colour = "C0" if name.startswith("upturn") or name in ("correct", "auto") else "grey"
+            colour = (
+                "C0"
+                if name.startswith("upturn") or name.partition("@")[0] in ("correct", "auto")
+                else "grey"
+            )
             label = f"{name} (ceiling)" if figures["ceiling"] else name
             axes.errorbar(
                 [mean], [label], xerr=[[mean - low], [high - mean]], fmt="o", color=colour

@@ -2,11 +2,12 @@
 
 import dataclasses
 import inspect
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from upturn.common.loading import load_object
-from upturn.config import STRATEGIES, Recipe, Tactics
+from upturn.config import STRATEGIES, Recipe, Tactics, assignments
 from upturn.errors import InputError
 from upturn.method.rule import Rule
 from upturn.sampling.episode import Strategy
@@ -140,6 +141,22 @@ def strategy_settings(
                 f"belongs to --strategy {' or '.join(readers)}."
             )
     return given
+
+
+def own_settings(name: str) -> tuple[str, dict[str, Any]]:
+    """`auto@effort=low` is `auto`, with a setting that the others in a comparison do not share."""
+    plain, *given = re.split(r"@(?=[\w-]+=)", name)
+    return plain, assignments(given)
+
+
+def with_own(choice: Choice, shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings of one strategy. Its budget is not among them."""
+    tactics = {name: value for name, value in own.items() if name != "max_tokens"}
+    if (price := tactics.pop("token_price", None)) is not None:
+        price = Recipe.checked({"token_price": price}).token_price
+    given = strategy_settings([choice], Tactics.checked(tactics), price)
+    dial = {"effort", "token_price"}
+    return {k: v for k, v in shared.items() if not (k in dial and dial & given.keys())} | given
 
 
 def allowance_of(strategy: Strategy, budget: int) -> int | None:
