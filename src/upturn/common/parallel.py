@@ -13,15 +13,21 @@ IN_FLIGHT = 256
 
 
 def parallel_map(
-    work: Callable[[Item], Result], items: Iterable[Item], in_flight: int = IN_FLIGHT
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    in_flight: int = IN_FLIGHT,
+    held: int | None = None,
 ) -> Iterator[Result]:
-    """Results in order, with a bounded number alive at once."""
+    """Results in order, with a bounded number alive at once.
+
+    One slow item holds up the start of others, unless more may be `held` than are `in_flight`.
+    """
     pool = ThreadPoolExecutor(in_flight)
     window: deque[Future[Result]] = deque()
     try:
         for item in items:
             window.append(pool.submit(work, item))
-            if len(window) == in_flight:
+            if len(window) == (held or in_flight):
                 yield window.popleft().result()
         while window:
             yield window.popleft().result()

@@ -43,12 +43,17 @@ class Recording:
 
     def rows(self, verify: Grader, goes_on: Callable[[], bool] = lambda: True) -> list[Row]:
         """Once `goes_on` says no, the questions that have been begun are the last."""
-        begun = itertools.takewhile(lambda _: goes_on(), self.questions)
-        wanted = ((q, *each) for q in begun for each in self._wanted(q))
-        with stage("Sampling", sum(map(len, map(self._wanted, self.questions))), self.models.meter):
-            samples = parallel_map(lambda each: self._sample(*each), wanted, self.at_once)
-            groups = (list(itertools.islice(samples, len(self._wanted(q)))) for q in self.questions)
-            pairs = zip(self.questions, groups, strict=True)
+        wanted = [(q, *each) for q in self.questions for each in self._wanted(q)]
+        begun: dict[str, bool] = {}
+
+        def sample(each: tuple[Question, bool, int]) -> Sample | None:
+            return self._sample(*each) if begun.setdefault(each[0].id, goes_on()) else None
+
+        with stage("Sampling", len(wanted), self.models.meter):
+            # Samples are small, and a long trace would otherwise leave the batch nearly empty.
+            samples = parallel_map(sample, wanted, self.at_once, held=len(wanted))
+            groups = (itertools.islice(samples, len(self._wanted(q))) for q in self.questions)
+            pairs = zip(self.questions, (list(filter(None, own)) for own in groups), strict=True)
             return [self._row(question, own, verify) for question, own in pairs if own]
 
     def _thinks(self, question: Question) -> bool:
