@@ -14,7 +14,7 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 import torch
-from support import tiny
+from support import processor, tiny
 from support.scripted import ScriptedEngine
 from test_workflow import run
 
@@ -44,6 +44,7 @@ OUTPUTS = ("rollouts.jsonl", "rescues.jsonl", "records.jsonl", "heads/heads.safe
 def run_until(config, cache, kill_point):
     """In a child process. Returns how often each hook was called, if it lives."""
     os.environ["UPTURN_CACHE"] = str(cache)
+    processor.pretend()
     calls = Counter()
 
     def hook(name, original):

@@ -164,6 +164,17 @@ def test_every_sample_arrives_exactly_once_when_a_worker_is_killed(engine):
     assert any(victim in pids and len(pids) > 1 for pids in moved.values())
 
 
+def test_when_every_worker_is_killed_their_restart_is_waited_for(engine, monkeypatch):
+    def pids():
+        requests = [replace(request, samples=[0]) for request in REQUESTS[:8]]
+        return {chunk.token_ids[0] for _, chunk in stream(engine, requests)}
+
+    for pid in (killed := pids()):
+        os.kill(pid, signal.SIGKILL)
+    monkeypatch.setattr(engine, "_retries", 2)  # whose pauses are far shorter than a restart
+    assert not pids() & killed
+
+
 def test_a_worker_that_ray_kills_for_memory_is_retried(engine, monkeypatch):
     async def out_of_memory(_):
         raise ray.exceptions.OutOfMemoryError("The node is short of memory.")

@@ -6,6 +6,8 @@ from rich.console import Console
 
 from upturn.cli import options
 from upturn.cli.answers import account, answer, open_corrector, verdict
+from upturn.common.parallel import parallel_map
+from upturn.common.progress import stage
 from upturn.report import markdown
 from upturn.response import Response
 from upturn.tasks.verify import Verifier
@@ -80,15 +82,18 @@ def demo(
 
 def _compare_with_single(corrector: "Corrector") -> None:
     questions = list(QUESTIONS)
-    plain = list(answer(corrector.asked_for("single", None), questions))
-    ours = list(answer(corrector, questions))
+    turning = corrector.but(strategy=_turn_at_first_checkpoint, name="turn")
+    jobs = [
+        (each, q) for each in (corrector.asked_for("single", None), corrector) for q in questions
+    ]
+    jobs.append((turning, questions[-1]))
+    with stage("Answering", sum(each.most_traces for each, _ in jobs), corrector.models.meter):
+        *responses, turned = parallel_map(lambda job: job[0].ask(job[1]), jobs)
+    plain, ours = responses[: len(questions)], responses[len(questions) :]
     for question, response in zip(questions, ours, strict=True):
         _show(question, response)
-
-    longest = max(range(len(questions)), key=lambda index: plain[index].usage.generated_tokens)
-    print(f"The paper's inserted turn, early in single's trace for question {longest + 1}:\n")
-    turning = corrector.but(strategy=_turn_at_first_checkpoint, name="turn")
-    _show(questions[longest], *answer(turning, [questions[longest]]))
+    print("The last question again, with the paper's turn inserted early in its thinking:\n")
+    _show(questions[-1], turned)
 
     rows = [
         [str(number), *(cell for r in pair for cell in (_graded(r.answer, gold), _tokens([r])))]
@@ -104,7 +109,8 @@ def _turn_at_first_checkpoint(episode: "Episode") -> "Decision":
     writing = episode.draft()
     trace = next(writing.checkpoints(), None) or writing.finish()
     writing.stop()
-    return Decision(episode.answered(episode.insert_turn(trace).finish()))
+    ending = episode.insert_turn(trace).finish()
+    return Decision(ending, "finished" if ending.ending == "finished" else "budget")
 
 
 def _tokens(responses: list[Response]) -> str:

@@ -6,6 +6,7 @@ import math
 import os
 import zlib
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -69,7 +70,7 @@ class RayEngine(RemoteEngine):
     """Samples arrive whole, so a worker that dies leaves no half of one behind."""
 
     def __init__(self, make_engine: Callable[[], Engine], runtime: Runtime) -> None:
-        self._retries = runtime.retries
+        self._retries, self._timeout = runtime.retries, runtime.timeout
         self._owns_connection = not ray.is_initialized()
         if self._owns_connection:
             os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
@@ -118,6 +119,8 @@ class RayEngine(RemoteEngine):
         missing = list(request.samples)
         for attempt in range(self._retries + 1):
             worker = self.workers[(shard + attempt) % len(self.workers)]
+            if attempt:
+                await self._until_it_is_back(worker)
             events = worker.generate.remote(replace(request, samples=tuple(missing)))
             try:
                 async for reference in events:
@@ -135,6 +138,11 @@ class RayEngine(RemoteEngine):
                 ray.cancel(events)
                 raise
         raise EngineError(f"Ray workers died {self._retries + 1} times on one request.")
+
+    async def _until_it_is_back(self, worker: Any) -> None:
+        """A worker that starts again may load for minutes, and meanwhile fails every call."""
+        with suppress(TimeoutError, *_WORKER_LOST):
+            await asyncio.wait_for(worker.info.options(max_task_retries=-1).remote(), self._timeout)
 
     async def _disconnect(self) -> None:
         for worker in self.workers:
