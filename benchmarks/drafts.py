@@ -5,7 +5,7 @@
 
 For each question in the file's order it writes one trace that thinks and some that do not, and
 probes at every checkpoint while the trace's keys are cached. Run it again, anywhere, to go on.
-After `kill -USR1` it begins no further question, and so ends with nothing lost.
+After `kill -USR1` each trace stops at its next probe, and the archive keeps it to go on from.
 """
 
 import argparse
@@ -31,7 +31,7 @@ def main():
     parser.add_argument("--table", type=Path, required=True)
     parser.add_argument("--rows", type=int, help="only the first so many")
     parser.add_argument("--quick", type=int, default=1, help="traces with thinking off")
-    parser.add_argument("--at-once", type=int, default=96, help="traces; a kill loses their work")
+    parser.add_argument("--at-once", type=int, default=48, help="traces")
     args = parser.parse_args()
     log_to_stderr()
     enough = threading.Event()
@@ -44,7 +44,8 @@ def main():
         recording = Recording(models, questions, 1, args.quick, at_once=args.at_once)
         print(recording.cost(), flush=True)
         rows = recording.rows(models.verifier, lambda: not enough.is_set())
-        write_table(args.table, rows, overwrite=True)
+        if rows:
+            write_table(args.table, rows, overwrite=True)
 
 
 if __name__ == "__main__":

@@ -12,13 +12,16 @@ from test_workflow import lines, write_rows
 
 import upturn
 from upturn import Corrector, EngineError
-from upturn.config import STRATEGIES, Config
+from upturn.config import STRATEGIES, Config, Runtime
 from upturn.evaluation.replay import Replay
 from upturn.experiment.calibrate import calibrate
+from upturn.experiment.recording import Recording
 from upturn.method.rule import Rule
+from upturn.sampling.models import Models
 from upturn.storage.rule import SavedRule
 from upturn.storage.table import read_tables
 from upturn.strategies.choose import Choice
+from upturn.tasks.questions import Question
 from upturn.training import rule as fitting
 
 TRAITS = {"steps": 9, "sure_after": 3, "wrong": 0.2, "wrong_at_once": 0.9}
@@ -131,6 +134,19 @@ def test_replaying_a_runs_table_gives_the_live_decisions(upturn_command, served,
             assert (decision.trace.answer, decision.reason) == (record["answer"], record["reason"])
             assert (episode.spent, decision.trace.answer == gold) == (spent, record["correct"])
             assert decision.confidence == pytest.approx(record["confidence"], abs=1e-5)
+
+
+def test_a_recording_that_is_told_to_end_keeps_its_traces_and_gives_only_whole_rows(model):
+    def record(engine, requests):
+        questions = [Question(row["question"], row["answer"]) for row in sums(3)]
+        with Models.without_heads({"model": str(model)}, Runtime()).connect(engine) as models:
+            recording = Recording(models, questions, 1, 0, at_once=1)
+            return recording.rows(models.verifier, lambda: len(engine.requests) < requests)
+
+    first, second = Thinker(in_segments=True), Thinker(in_segments=True)
+    assert len(record(first, 13)) == 1
+    assert len(record(second, 999)) == 3
+    assert thinker.STEP in thinker.decode(second.requests[0].prompt_ids)
 
 
 def test_a_rule_of_the_first_format_still_loads_and_can_be_saved_again(model, tmp_path):

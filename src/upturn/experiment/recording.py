@@ -42,19 +42,25 @@ class Recording:
         )
 
     def rows(self, verify: Grader, goes_on: Callable[[], bool] = lambda: True) -> list[Row]:
-        """Once `goes_on` says no, the questions that have been begun are the last."""
+        """Once `goes_on` says no, traces stop at their next probe, and the store keeps them.
+
+        The rows then end before the first question that lacks a sample.
+        """
         wanted = [(q, *each) for q in self.questions for each in self._wanted(q)]
-        begun: dict[str, bool] = {}
 
         def sample(each: tuple[Question, bool, int]) -> Sample | None:
-            return self._sample(*each) if begun.setdefault(each[0].id, goes_on()) else None
+            return self._sample(*each, goes_on) if goes_on() else None
 
         with stage("Sampling", len(wanted), self.models.meter):
             # Samples are small, and a long trace would otherwise leave the batch nearly empty.
-            samples = parallel_map(sample, wanted, self.at_once, held=len(wanted))
-            groups = (itertools.islice(samples, len(self._wanted(q))) for q in self.questions)
-            pairs = zip(self.questions, (list(filter(None, own)) for own in groups), strict=True)
-            return [self._row(question, own, verify) for question, own in pairs if own]
+            samples = iter(list(parallel_map(sample, wanted, self.at_once, held=len(wanted))))
+        rows = []
+        for question in self.questions:
+            own = list(itertools.islice(samples, len(self._wanted(question))))
+            if None in own:
+                break
+            rows.append(self._row(question, list(filter(None, own)), verify))
+        return rows
 
     def _thinks(self, question: Question) -> bool:
         prompt = self.models.reasoner.prompt(question.text)
@@ -80,7 +86,9 @@ class Recording:
     def _draft(episode: Episode, is_quick: bool) -> Writing:
         return episode.draft(not is_quick, GREEDY if is_quick and not episode.thinks else None)
 
-    def _sample(self, question: Question, is_quick: bool, number: int) -> Sample:
+    def _sample(
+        self, question: Question, is_quick: bool, number: int, goes_on: Callable[[], bool]
+    ) -> Sample | None:
         probes: list[tuple[Probe, int]] = []  # with their tokens
 
         def record(episode: Episode) -> Decision:
@@ -91,6 +99,8 @@ class Recording:
             writing, every = self._draft(episode, is_quick), self.probe_every
             for trace in writing.checkpoints(every) if every and not is_quick else ():
                 probe(trace)
+                if not goes_on():
+                    return Decision(writing.stop())
             if (whole := writing.finish()).answer is None:
                 probe(whole)
             else:
@@ -98,6 +108,8 @@ class Recording:
             return Decision(whole)
 
         trace = self._episode(question, number).run(record).trace
+        if trace.ending == "stopped":
+            return None
         return Sample(
             answer=trace.answer,
             tokens=trace.tokens,
