@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import random
 import signal
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -131,9 +132,13 @@ def test_two_runs_share_a_store_but_not_a_folder(config, tmp_path):
     assert (tmp_path / "a/records.jsonl").read_text() == (tmp_path / "b/records.jsonl").read_text()
 
     def intruding(prompt, rng):
-        with ThreadPoolExecutor(1) as pool:
-            raise pool.submit(run, config).exception()
+        with one_at_a_time:  # and only once, or a late intruder would open the next test's store
+            if not refusals:
+                with ThreadPoolExecutor(1) as pool:
+                    refusals.append(pool.submit(run, config).exception())
+        raise refusals[0]
 
+    one_at_a_time, refusals = threading.Lock(), []
     with pytest.raises(InputError, match="Another run is writing"):
         run(config, ScriptedEngine(intruding))
 
