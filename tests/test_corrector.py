@@ -175,7 +175,8 @@ def test_no_strategy_passes_its_allowance(tiny_model, budget, group, threshold, 
             name: Corrector(models.following(recipe), new_heads(recipe, 64, seed))
             for name, recipe in recipes.items()
         }
-        comparison = Comparison(correctors, Verifier(), group, controls=CONTROLS)
+        recipe = next(iter(correctors.values())).models.recipe
+        comparison = Comparison(correctors, Verifier(), group, 2 * group, recipe, controls=CONTROLS)
         records = list(comparison.records([Question("Why?", "4")]))
     for record in records:
         assert record["usage"]["generated_tokens"] <= record["allowance_tokens"]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from upturn.common.parallel import parallel_map
-from upturn.config import Recipe, Runtime, Tactics, warn_of_unread
+from upturn.config import Runtime, Tactics, warn_of_unread
 from upturn.engines.protocol import Engine
 from upturn.errors import InputError
 from upturn.gates.trained import TrainedHeads
@@ -109,8 +109,6 @@ class Corrector:
         tactics, choice = Tactics.checked(taken(Tactics.model_fields)), Choice.of(strategy)
         corrects = choice.source is Correct
         price = None if corrects else taken(["token_price"]).get("token_price")
-        if price is not None:
-            price = Recipe.checked({"token_price": price}).token_price
         values = strategy_settings([choice], tactics, price)
         warn_of_unread(settings, choice.name, corrects, has_heads=isinstance(saved, SavedHeads))
         heads = rule = None

@@ -46,10 +46,11 @@ class GrowingLayer(DynamicLayer):
     def update(
         self, keys: torch.Tensor, values: torch.Tensor, *args: Any, **kwargs: Any
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        # With latent attention, as in DeepSeek-V3, the two differ in size.
         key_size, value_size = keys.shape[3], values.shape[3]
-        size = max(key_size, value_size)
-        new = torch.stack([pad(keys, (0, size - key_size)), pad(values, (0, size - value_size))])
+        if key_size != value_size:  # with latent attention, as in DeepSeek-V3
+            size = max(key_size, value_size)
+            keys, values = pad(keys, (0, size - key_size)), pad(values, (0, size - value_size))
+        new = torch.stack([keys, values])
         start = self.get_seq_length()
         end = start + new.shape[3]
         if self._buffer is None:

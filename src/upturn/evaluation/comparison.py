@@ -46,18 +46,17 @@ class Comparison:
     correctors: Mapping[str, Corrector]
     verify: Grader
     group: int
+    base_samples: int
+    base_recipe: Recipe  # a corrector may have a budget of its own
     primary: str = "upturn"
     controls: Sequence[str] = ()
     control_examples: int | None = None  # the controls that generate stop after this many
-    base_samples: int | None = None  # in place of 2N
-    recipe: Recipe | None = None  # base's, where a corrector has a budget of its own
 
     def records(self, questions: Sequence[Question]) -> Iterator[Record]:
-        main, samples = self._main, self.base_samples or 2 * self.group
-        recipe_of_base = self.recipe or main.models.recipe
+        main, samples = self._main, self.base_samples
         samplers = {
             name: (main.but(models=main.models.following(recipe), strategy=Single()), count)
-            for name, (recipe, count) in sampling_controls(recipe_of_base, samples).items()
+            for name, (recipe, count) in sampling_controls(self.base_recipe, samples).items()
         }
         if {"best_by_gate", "upturn_weighted_vote"} & set(self.controls):
             judge = self.correctors[self.primary]

@@ -12,6 +12,7 @@ from upturn.evaluation.equal_tokens import Point, against_best_control
 from upturn.evaluation.gate_quality import Scored, gate_quality
 from upturn.evaluation.selection import Records
 from upturn.evaluation.statistics import mean_interval, questions_to_tell
+from upturn.strategies.choose import plain_name
 from upturn.tasks.extract import Source
 
 RATES = ("accuracy", "pass_rate", "vote_accuracy")
@@ -94,8 +95,8 @@ def summarize(
     points = {name: tally.point() for name, tally in {**tallies, **pools}.items()}
     # One method under other settings is no rival of itself.
     ours = [name for name in tallies if uses_heads(name)]
-    family = [name for name in tallies if name.partition("@")[0] == primary.partition("@")[0]]
-    no_rivals = {*family, primary, *CEILINGS, *(ours if primary in ours else ())}
+    family = [name for name in tallies if plain_name(name) == plain_name(primary)]
+    no_rivals = {*family, *CEILINGS, *(ours if primary in ours else ())}
     rivals = {name: point for name, point in points.items() if name not in no_rivals}
     strategies = {name: _strategy(name, tallies[name], points, len(runs)) for name in tallies}
     gates = {name: tallies[name] for name in ours}

@@ -124,11 +124,11 @@ def _one_seed(plan: Plan, verify: Grader, seed: int, folder: RunFolder) -> Outco
             correctors,
             verify,
             config.evaluation_group,
+            config.num_base,
+            plan.models.recipe,
             config.primary,
             config.controls,
             config.control_examples,
-            config.base_samples,
-            plan.models.recipe,
         )
         with folder.recording("records") as write:
             for record in comparison.records(plan.evaluation):

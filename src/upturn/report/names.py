@@ -3,6 +3,7 @@
 from typing import Any
 
 from upturn.evaluation.summary import uses_heads
+from upturn.strategies.choose import plain_name
 
 _MEANINGS = {
     "base": "one plain response",
@@ -36,7 +37,7 @@ def meanings(strategies: dict[str, Any]) -> dict[str, str]:
     def of(name: str) -> str:
         if uses_heads(name):
             return _HEADS if name in ("upturn", "correct") else "the heads, under other settings"
-        if (plain := name.partition("@")[0]) != name and plain in _MEANINGS:
+        if (plain := plain_name(name)) != name and plain in _MEANINGS:
             return f"{plain}, with that setting" if plain in strategies else _MEANINGS[plain]
         return _MEANINGS.get(name, "a strategy of your own")
 

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from upturn.report.content import Outcome
+from upturn.strategies.choose import plain_name
 
 STYLE: Any = {
     **{"svg.fonttype": "none", "svg.hashsalt": "upturn", "font.size": 9},
@@ -56,7 +57,7 @@ def _finish(axes: Axes, x: str, y: str, percent: bool = True) -> None:
 def _accuracy_against_tokens(axes: Axes, outcome: Outcome) -> None:
     strategies, places, families = outcome["strategies"], {}, defaultdict(list)
     for name in strategies:  # one strategy under several settings is one curve
-        families[name.partition("@")[0]].append(name)
+        families[plain_name(name)].append(name)
     for (family, names), marker in zip(families.items(), itertools.cycle("os^Dv<>Ph")):
         names.sort(key=lambda name: strategies[name]["tokens_per_answer"])
         name = outcome["primary"] if outcome["primary"] in names else names[-1]
@@ -103,7 +104,7 @@ def _intervals(axes: Axes, strategies: dict[str, Any]) -> None:
             low, mean, high = (100 * figures["delta"][key] for key in ("low", "mean", "high"))
             colour = (
                 "C0"
-                if name.startswith("upturn") or name.partition("@")[0] in ("correct", "auto")
+                if name.startswith("upturn") or plain_name(name) in ("correct", "auto")
                 else "grey"
             )
             label = f"{name} (ceiling)" if figures["ceiling"] else name

@@ -128,7 +128,7 @@ def strategy_settings(
     given.pop("short_answer", None)
     is_the_heads = any(choice.source is Correct for choice in choices)
     if token_price is not None:
-        given["token_price"] = token_price
+        given["token_price"] = Recipe.checked({"token_price": token_price}).token_price
         if "effort" in given and not is_the_heads:
             raise InputError("effort and token_price are one dial. Give only one of them.")
     for name in given:
@@ -149,11 +149,14 @@ def own_settings(name: str) -> tuple[str, dict[str, Any]]:
     return plain, assignments(given)
 
 
+def plain_name(name: str) -> str:
+    return own_settings(name)[0]
+
+
 def with_own(choice: Choice, shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
     """The settings of one strategy. Its budget is not among them."""
     tactics = {name: value for name, value in own.items() if name != "max_tokens"}
-    if (price := tactics.pop("token_price", None)) is not None:
-        price = Recipe.checked({"token_price": price}).token_price
+    price = tactics.pop("token_price", None)
     given = strategy_settings([choice], Tactics.checked(tactics), price)
     dial = {"effort", "token_price"}
     return {k: v for k, v in shared.items() if not (k in dial and dial & given.keys())} | given
