@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import processor, tiny
+from support import processor, thinker, tiny
 from support.scripted import sums
 
 from upturn import cli
@@ -69,6 +69,13 @@ def shared():
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
     return str(tiny.save_model(tmp_path_factory.mktemp("tiny")))
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """The checkpoint that the scripted `Thinker` stands in for."""
+    folder = tmp_path_factory.mktemp("thinker")
+    return tiny.save_model(folder, tokenizer=thinker.TOKENIZER, max_position_embeddings=8192)
 
 
 @pytest.fixture

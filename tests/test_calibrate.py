@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support import thinker, tiny
+from support import thinker
 from support.scripted import sums
 from support.servers import Double
 from support.thinker import Thinker
@@ -25,12 +25,6 @@ from upturn.tasks.questions import Question
 from upturn.training import rule as fitting
 
 TRAITS = {"steps": 9, "sure_after": 3, "wrong": 0.2, "wrong_at_once": 0.9}
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("thinker")
-    return tiny.save_model(folder, tokenizer=thinker.TOKENIZER, max_position_embeddings=8192)
 
 
 @pytest.fixture

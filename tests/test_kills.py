@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from support import thinker, tiny
 from support.scripted import sums
 from support.thinker import Thinker
 from test_replay import invented, saved
@@ -24,12 +23,6 @@ from upturn.training import rule as fitting
 
 TRAITS = {"steps": 9, "sure_after": 6, "wrong": 0.3, "wrong_at_once": 0.6, "in_segments": True}
 STORING, REPLACING = (Store, "add_generation"), (Path, "replace")
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("thinker")
-    return tiny.save_model(folder, tokenizer=thinker.TOKENIZER, max_position_embeddings=8192)
 
 
 def evaluating(model, folder):

@@ -14,7 +14,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support import thinker, tiny
+from support import thinker
+from support.live import eventually
 from support.thinker import Thinker
 from test_strategies import NO_HEADS, decided
 from test_workflow import lines
@@ -67,12 +68,6 @@ def log(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("thinker")
-    return tiny.save_model(folder, tokenizer=thinker.TOKENIZER, max_position_embeddings=8192)
-
-
-@pytest.fixture(scope="module")
 def engine(log):
     from upturn.engines.ray import RayEngine
 
@@ -93,11 +88,12 @@ def engine(log):
 
 def wait_for(log, **wanted):
     """The first such event in the workers' log."""
-    for _ in range(1200):
-        if found := [event for event in lines(log) if wanted.items() <= event.items()]:
-            return found[0]
-        time.sleep(0.05)
-    pytest.fail(f"No worker noted {wanted}.")
+
+    def found():
+        return [event for event in lines(log) if wanted.items() <= event.items()]
+
+    eventually(found, seconds=60)
+    return found()[0]
 
 
 def answered(model, strategy, engine, numbers):

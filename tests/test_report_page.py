@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -62,7 +63,9 @@ def test_the_page_shows_plots_and_searchable_traces_and_runs_no_users_markup(con
 
 
 def test_the_first_screen_says_what_to_run_and_its_plot_agrees_with_its_table(tmp_path):
-    publish(Path(__file__).parents[1] / "results/gsm8k-test", tmp_path / "copy")
+    # Publishing rebuilds its source's reports, and these are tracked files.
+    source = shutil.copytree(Path(__file__).parents[1] / "results/gsm8k-test", tmp_path / "source")
+    publish(source, tmp_path / "copy")
     strategies = json.loads((tmp_path / "copy/result.json").read_text())["strategies"]
     with report(tmp_path / "copy", viewport={"width": 1280, "height": 900}) as page:
         assert "SmolLM2-1.7B-Instruct on" in page.inner_text("h1")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import thinker, tiny
+from support import thinker
 from support.live import serving
 from support.scripted import ScriptedEngine, sums
 from support.servers import Double
@@ -25,12 +25,6 @@ from upturn.strategies.choose import allowance_of
 
 QUESTION, RIGHT = "What is 35 + 7?", "42"
 NO_HEADS = [name for name in STRATEGIES if name != "correct"]
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("thinker")
-    return tiny.save_model(folder, tokenizer=thinker.TOKENIZER, max_position_embeddings=8192)
 
 
 def ask(model, strategy, engine=None, question=QUESTION, **settings):
