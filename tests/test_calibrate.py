@@ -130,6 +130,20 @@ def test_replaying_a_runs_table_gives_the_live_decisions(upturn_command, served,
             assert decision.confidence == pytest.approx(record["confidence"], abs=1e-5)
 
 
+def test_the_built_in_rule_checks_its_drafts_and_replays_as_it_runs(model):
+    questions = [Question(row["question"], row["answer"].split()[-1]) for row in sums(6)]
+    engine = Thinker(wrong_at_once=0.5, knows=True, in_segments=True)
+    settings = {"model": str(model), "extractor": "final", "engine": engine}
+    with Corrector.from_pretrained("thinking", **settings) as corrector:
+        live = [corrector.ask(question.text) for question in questions]
+        rows = Recording(corrector.models, questions, 1).rows(corrector.models.verifier)
+    assert {response.candidates[-1].thinking for response in live} == {True, False}
+    assert all(response.candidates[0].check for response in live)
+    for response, (_, episode, gold) in zip(live, Replay(rows, 1).episodes(), strict=True):
+        assert episode.run(corrector.strategy).trace.answer == response.answer == gold
+        assert episode.spent == response.usage.generated_tokens
+
+
 def test_a_recording_that_is_told_to_end_keeps_its_traces_and_gives_only_whole_rows(model):
     def record(engine, requests):
         questions = [Question(row["question"], row["answer"]) for row in sums(3)]

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import math
 import random
 import subprocess
 import sys
@@ -77,6 +78,54 @@ def test_auto_trusts_the_shorter_trace_and_drops_one_that_runs_long():
     short, long = sample("1", 900, "0"), sample("2", 5000, *"000000000")
     assert once("auto", long, short, token_price=1e-5) == (1, 5900)
     assert once("auto", short, long, token_price=1e-5) == (1, 900 + 1500 + 10)
+
+
+def probed(*probes, answer="9"):
+    """A thinking trace with a probe, (answer, confidence), after each 160 tokens."""
+    logprobs = [[math.log(confidence)] for _, confidence in probes]
+    whole = sample(answer, 160 * len(probes) + 100, *(said for said, _ in probes))
+    return {**whole, "probe_logprobs": [*logprobs, None], "probe_tokens": [0] * (len(probes) + 1)}
+
+
+def decide(thought, quick=(), **style):
+    """The answer and the tokens of a rule that takes every step on offer."""
+    rule = Rule(styles=[{"price": 1, "quick_drafts": len(quick), "doubt": 0.003, **style}])
+    table = [Row(**row(thought, quick=quick, probe_every=160, budget=1600))]
+    [(_, episode, _)] = Replay(table, 1).episodes()
+    return episode.run(Auto(1e-9, rule)).trace.answer, episode.spent
+
+
+def test_equal_probes_add_up_but_count_for_less_than_independent_ones():
+    assert decide(probed(("1", 0.998), ("2", 0.5))) == ("1", 160)
+    assert decide(probed(("1", 0.99), ("1", 0.99), ("2", 0.5))) == ("1", 320)
+    assert decide(probed(("2", 0.99), ("1", 0.99), ("2", 0.5))) == ("9", 580)
+    assert decide(probed(*[("1", 0.9)] * 8)) == ("9", 1380)
+
+
+def test_a_probe_that_seconds_a_quick_draft_needs_less_confidence():
+    quick = [sample("1", 50), sample("2", 50)]
+    assert decide(probed(("3", 0.8), ("2", 0.4), ("2", 0.8), ("3", 0.8)), quick) == ("2", 580)
+
+
+def test_a_short_reach_ends_the_thinking_and_drops_a_quick_draft_that_runs_on():
+    unsure = probed(*[("1", 0.5)] * 9)
+    assert decide(unsure, reach=0.5) == ("1", 800)
+    assert decide(unsure, [sample("2", 1500), sample("2", 50)], reach=0.5) == ("1", 800 + 800)
+
+
+@pytest.mark.parametrize("tells", [True, False])
+def test_a_fit_uses_checks_only_if_they_tell_right_from_wrong(tells):
+    rng = random.Random(0)
+
+    def quick():
+        right = rng.random() < 0.7
+        doubt = rng.uniform(0.01, 0.05) * (4 if tells and not right else 1)
+        return {**sample("1" if right else "2", 300), "check": 1 - doubt}
+
+    rows = [Row(**row(sample("1", 2000), name=str(n), quick=[quick()])) for n in range(80)]
+    scale = RuleFitter(rows).fit().check
+    assert (scale is not None) == tells
+    assert not scale or scale.chance_of_right(0.85) < 0.5 < scale.chance_of_right(0.98)
 
 
 def test_a_strategy_that_needs_text_or_more_samples_is_told_so():

@@ -1,6 +1,7 @@
 """Strategies with no heads, on a scripted thinking model."""
 
 import json
+import math
 import re
 import shutil
 from dataclasses import replace
@@ -21,6 +22,8 @@ import upturn
 from upturn import Corrector, Decision, EngineError, InputError
 from upturn.config import STRATEGIES
 from upturn.engines.protocol import Sampling
+from upturn.method.rule import CheckScale, Rule
+from upturn.strategies.auto import Auto
 from upturn.strategies.choose import allowance_of
 
 QUESTION, RIGHT = "What is 35 + 7?", "42"
@@ -120,6 +123,39 @@ def test_auto_thinks_only_when_quick_answers_disagree(model):
     hard = ask(model, "auto", Thinker(wrong_at_once=1))
     assert hard.answer == RIGHT and hard.text.startswith(f"<think>\n{STEP}")
     assert not any(each.ending == "finished" and each.thinking for each in hard.candidates)
+
+
+def test_a_check_is_one_token_in_a_new_turn_and_settles_a_draft_that_it_backs(model):
+    checking = Auto(0.3, Rule(check=CheckScale(constant=-2, slope=1.5)))
+    response = ask(model, checking, engine := Thinker())
+    [only] = response.candidates
+    assert (only.answer, only.check) == (RIGHT, pytest.approx(0.99))
+    assert response.usage.generated_tokens == only.tokens + 1 == engine.produced
+    asked = thinker.decode(engine.requests[-1].prompt_ids)
+    assert f"{response.text}<|im_end|>\n<|im_start|>user\nIs your final" in asked
+    assert asked.endswith(thinker.SKIPPED)
+
+    doubted = ask(model, checking, Thinker(wrong_at_once=1, knows=True))
+    assert doubted.answer == RIGHT and doubted.candidates[0].check == pytest.approx(0.6)
+    blind = ask(model, checking, Thinker(logprobs=False))
+    assert [each.check for each in blind.candidates] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("reply", "chance"), [("Yes", 0.8), ("no", 0.2), ("Hm", None), (" ", None)]
+)
+def test_a_check_reads_a_yes_or_a_no_and_nothing_else(model, reply, chance):
+    class Replying(Thinker):
+        def reply(self, request, sample):
+            own = thinker.encode(reply), math.log(0.8)
+            return own if request.urgent else super().reply(request, sample)
+
+    def strategy(episode):
+        assert episode.check(episode.draft().finish()) is None
+        quick = episode.draft(thinking=False).finish()
+        return Decision(quick, confidence=episode.check(quick))
+
+    assert ask(model, strategy, Replying()).confidence == (chance and pytest.approx(chance))
 
 
 def test_auto_spends_more_at_a_lower_price_and_gives_up_when_answers_scatter(model):

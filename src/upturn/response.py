@@ -10,7 +10,7 @@ class Usage:
     generated_tokens: int  # the dropped ones too
     dropped_tokens: int = 0  # generated, and not in the response
     encoder_tokens: int = 0
-    probe_tokens: int = 0  # among the generated
+    probe_tokens: int = 0  # among the generated; checks count as probes
     overshoot_tokens: int = 0  # likewise: written after the place where a trace was stopped
 
 
@@ -25,6 +25,7 @@ class Candidate:
     thinking: bool
     chosen: bool
     text: str = ""  # what the model wrote for it
+    check: float | None = None  # the probability of a yes, if it was asked whether this is right
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A scripted thinking model. Unlike `ScriptedEngine`, it can go on from any place in a reply."""
 
+import math
 import random
 import re
 import threading
@@ -28,7 +29,8 @@ class Thinker:
     """It adds 7 to the question's number, in `steps` paragraphs, and is sure after `sure_after`.
 
     `wrong` is how often a response errs, and `wrong_at_once` the same with thinking off. With a
-    `chunk` size, tokens come from a thread, so many at a time.
+    `chunk` size, tokens come from a thread, so many at a time. If it `knows`, it is less sure of a
+    wrong answer when it is asked.
     """
 
     def __init__(
@@ -41,10 +43,12 @@ class Thinker:
         in_segments=False,
         chunk=None,
         fail_after=None,
+        knows=False,
     ):
         self.info = EngineInfo("thinker", "thinker", "exact", in_segments=in_segments)
         self.steps, self.sure_after = steps, sure_after
         self.wrong, self.wrong_at_once = wrong, wrong_at_once
+        self.knows = knows
         self.logprobs, self.chunk, self.fail_after = logprobs, chunk, fail_after
         self.requests, self.produced, self.cancelled = [], 0, 0
         self._lock = threading.Lock()
@@ -57,6 +61,9 @@ class Thinker:
         rng = random.Random(f"{question} {request.seed} {sample} {SKIPPED in written}")
         errs = rng.random() < (self.wrong_at_once if SKIPPED in written else self.wrong)
         answer = rng.randrange(1000, 9999) if errs else right
+        if "Is your final answer correct?" in question:
+            yes = 0.6 if self.knows and f"is {right}." not in question else 0.99
+            return encode("Yes"), math.log(yes)
         if written.endswith("$\\boxed{"):
             steps = written.count(STEP)
             sure = steps >= self.sure_after

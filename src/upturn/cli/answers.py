@@ -72,11 +72,14 @@ def account(response: Response) -> list[str]:
     lines = [
         f"{'*' if each.chosen else ' '} {each.action}{', thinking' * each.thinking}: "
         f"{each.answer or 'no answer'} ({each.tokens:,} tokens, {each.ending.replace('_', ' ')})"
+        + ("" if each.check is None else f", checked: yes at {each.check:.3f}")
         for each in response.candidates
     ]
-    usage = response.usage
+    usage, checks = response.usage, sum(each.check is not None for each in response.candidates)
     parts = {
-        f"in {len(response.probes)} probes": usage.probe_tokens,
+        f"in {len(response.probes)} probes{f' and {checks} checks' * bool(checks)}": (
+            usage.probe_tokens
+        ),
         "past a stop": usage.overshoot_tokens,
         "not shown": usage.dropped_tokens,
     }

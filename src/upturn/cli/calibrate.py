@@ -60,8 +60,8 @@ def calibrate(
         header = ["Strategy", "Setting", records[0]["measure"].title(), "Tokens a question"]
         print(markdown.table(header, map(cells, records)))
     log.info(
-        "Each of the %d questions was answered by a rule fitted on the others, from its %d "
-        "samples. Brackets hold 95%% intervals.%s Use it with --heads %s.",
+        "Each of the %d questions was answered by a rule fitted on the others, with --samples %d. "
+        "Brackets hold 95%% intervals.%s Use it with --heads %s.",
         records[0]["questions"],
         saved.training["job"]["samples"],
         " Agreement is with the vote of those samples." * (records[0]["measure"] == "agreement"),

@@ -58,13 +58,16 @@ class RecordedWriting(_WithoutText):
             return
         stride = max(1, round(every / self._every))
         end = min(self._sample.tokens, self._budget)
-        for count in range(stride, len(self._sample.probes), stride):
+        probed = len(self._sample.probes) - 1
+        # Checkpoints end with the thinking. A response that has none has them to its end.
+        last = probed if self._thinks or probed > 0 else end // self._every
+        for count in range(stride, last + 1, stride):
             place = count * self._every
             if self.trace or place >= end:
                 return
             if place > self.tokens:
                 self.tokens = place
-                yield RecordedTrace(self._sample, self._thinks, None, place, "stopped", count - 1)
+                yield self._beginning("stopped")
 
     def finish(self) -> RecordedTrace:
         sample = self._sample
@@ -137,6 +140,12 @@ class RecordedEpisode(_WithoutText):
         logprobs = sample.probe_logprobs[index] if sample.probe_logprobs else None
         said = sample.probe_texts[index] if sample.probe_texts else ""
         return Probe(cast(Trace, forced), None if logprobs is None else tuple(logprobs), said)
+
+    def check(self, trace: RecordedTrace) -> float | None:
+        if trace.thinks:
+            return None
+        self._probe_tokens += 1
+        return trace.sample.check
 
     @staticmethod
     def same(first: str | None, second: str | None) -> bool:

@@ -1,5 +1,6 @@
 """Runs strategies over a table's rows, in many orders of their samples."""
 
+import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -35,7 +36,7 @@ class Replay:
         self.mean_tokens = float(
             np.mean([np.mean([s.tokens for s in row.samples]) for row in rows])
         )
-        self.orders = orders or min(max(LEAST_ORDERS, EPISODES // len(rows)), MOST_ORDERS)
+        self.orders = orders or useful_orders(rows, EPISODES, MOST_ORDERS)
         index = {name: number for number, name in enumerate(self.ids)}
         # One for each episode, in the order of `episodes`.
         self.questions = np.repeat([index[row.id] for row in rows], self.orders)
@@ -61,6 +62,13 @@ class Replay:
             tokens.append(episode.spent)
         counts = np.bincount(self.questions)
         return Outcome(*(np.bincount(self.questions, each) / counts for each in (right, tokens)))
+
+
+def useful_orders(rows: Sequence[Row], episodes: int, most: int) -> int:
+    """Enough for so many episodes, but no more than there are."""
+    sizes = (map(len, (row.samples, row.quick)) for row in rows)
+    distinct = max(math.prod(math.factorial(min(size, 8)) for size in each) for each in sizes)
+    return min(max(LEAST_ORDERS, episodes // len(rows)), most, distinct)
 
 
 def _orders(row: Row, count: int, seed: int) -> list[tuple[list[int], list[int]]]:

@@ -90,8 +90,11 @@ class Recording:
         self, question: Question, is_quick: bool, number: int, goes_on: Callable[[], bool]
     ) -> Sample | None:
         probes: list[tuple[Probe, int]] = []  # with their tokens
+        check = None
 
         def record(episode: Episode) -> Decision:
+            nonlocal check
+
             def probe(trace: Trace) -> None:
                 before = episode.spent
                 probes.append((episode.probe(trace), episode.spent - before))
@@ -105,6 +108,7 @@ class Recording:
                 probe(whole)
             else:
                 probes.append((Probe(whole, None), 0))
+                check = episode.check(whole) if is_quick else None
             return Decision(whole)
 
         trace = self._episode(question, number).run(record).trace
@@ -116,6 +120,7 @@ class Recording:
             cut_off=trace.ending == "cut_off",
             guessed=trace.answer_source == "guessed",
             mean_logprob=trace.mean_logprob,
+            check=check and round(check, 7),
             probes=[probe.answer for probe, _ in probes],
             probe_tokens=[tokens for _, tokens in probes],
             probe_logprobs=[p.logprobs and [round(x, 7) for x in p.logprobs] for p, _ in probes],

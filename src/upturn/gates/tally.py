@@ -48,12 +48,20 @@ class Tally:
         return max(1, sum(tokens) / len(tokens))
 
     @property
+    def is_credible(self) -> bool:
+        """Whether some candidate is, by itself, more likely right than wrong."""
+        return any(answer.best_reliability > 0.5 for answer in self._answers)
+
+    @property
     def _favour(self) -> float:
         return FEW_TRACES / max(FEW_TRACES, len(self.full_tokens))
 
     def too_long(self, patience: float | None) -> float:
         """The tokens past which a trace would count for too little to be worth finishing."""
         return (patience or math.inf) * self._shortest / self._favour
+
+    def has_quick(self, answer: str | None) -> bool:
+        return any(a.quick and self._same(a.best.answer, answer) for a in self._answers)
 
     def add(self, trace: Trace, tokens: int, chance: float, is_quick: bool) -> None:
         self.first, tokens = self.first or trace, max(1, tokens)

@@ -40,7 +40,20 @@ class Style(Settings):
 
     price: float = Field(gt=0)
     quick_drafts: int = Field(ge=0, le=2)  # at most, before the first full trace
-    doubt: float = Field(ge=0, lt=1)  # a probe with no more than this ends a trace; 0 takes none
+    doubt: float = Field(ge=0, lt=1)  # probes with no more than this end a trace; 0 takes none
+    reach: float = Field(
+        1, gt=0, le=1
+    )  # the share of its budget that a thinking model's trace gets
+
+
+class CheckScale(Settings):
+    """A model says yes to nearly everything, and only a fit can tell what a faint yes means."""
+
+    constant: float = Field(ge=-100, le=100)
+    slope: float = Field(ge=0, le=100)
+
+    def chance_of_right(self, yes: float) -> float:
+        return _sigmoid(self.constant + self.slope * log_odds(yes))
 
 
 class Rule(Settings):
@@ -48,9 +61,9 @@ class Rule(Settings):
 
     styles: tuple[Style, ...] = Field(
         (
-            Style(price=0.3, quick_drafts=2, doubt=0.06),
-            Style(price=0.05, quick_drafts=2, doubt=0.01),
-            Style(price=0.005, quick_drafts=2, doubt=0.001),
+            Style(price=0.3, quick_drafts=2, doubt=0.03),
+            Style(price=0.05, quick_drafts=2, doubt=0.003),
+            Style(price=0.005, quick_drafts=2, doubt=0.0003),
             Style(price=0.0005, quick_drafts=0, doubt=0),
         ),
         min_length=1,
@@ -59,9 +72,10 @@ class Rule(Settings):
     # A trace is dropped, and its probe votes, at so many times the shortest one that finished.
     patience: Annotated[float, Field(gt=0)] | None = 1.35
     typical_tokens: Annotated[float, Field(gt=0)] | None = None
+    check: CheckScale | None = None  # with one, each quick draft is checked
     # For each step, the log of the chance that it buys a right answer.
     gain: dict[Step, Weights] = {
-        "second_opinion": {"constant": -1.9, "doubt": 1},
+        "second_opinion": {"constant": -1.7, "doubt": 1},
         "first_thought": {"constant": -0.7, "doubt": 1, "share": 1},
         "another": {"constant": -1.7, "flip": 1, "traces": -1, "length": 0.3}
         | {"unanimous_length": 0.5, "after_quick": -0.7},
@@ -86,7 +100,7 @@ class Rule(Settings):
         return math.exp(min(0, sum(map(mul, self._gain_vectors[step], features))))
 
     def confidence(self, features: Sequence[float]) -> float:
-        return 0.5 + 0.5 * math.tanh(sum(map(mul, vector(self.right), features)) / 2)
+        return _sigmoid(sum(map(mul, vector(self.right), features)))
 
     @cached_property
     def _gain_vectors(self) -> dict[Step, list[float]]:
@@ -95,3 +109,11 @@ class Rule(Settings):
 
 def vector(weights: Weights) -> list[float]:
     return [weights.get(name, 0.0) for name in FEATURES]
+
+
+def log_odds(chance: float) -> float:
+    return math.log((chance + 1e-6) / (1 - chance + 1e-6))
+
+
+def _sigmoid(value: float) -> float:
+    return 0.5 + 0.5 * math.tanh(value / 2)

@@ -12,10 +12,12 @@ def response_of(episode: Episode, decision: Decision, strategy: str) -> Response
     chosen = decision.trace
     ended = {writing.trace: writing for writing in episode.writings if writing.trace}
     probes = {probe.trace: probe for probe in episode.probes.values()}
+    checks = {w.trace.parent: chance for w, chance in episode.checks.items() if w.trace}
     # A probe is a candidate where it was returned, or was the only answer that its trace gave.
     traces = [
         trace
-        for trace in ended
+        for trace, writing in ended.items()
+        if writing not in episode.checks
         if trace not in probes or trace is chosen or (trace.answer and trace.parent in ended)
     ]
     first, *later = traces
@@ -54,6 +56,7 @@ def response_of(episode: Episode, decision: Decision, strategy: str) -> Response
                 thinking=trace.thinks,
                 chosen=trace is chosen,
                 text=_own_text(trace, trace.tokens),
+                check=checks.get(trace),
             )
             for trace in traces
         ],
@@ -70,7 +73,7 @@ def response_of(episode: Episode, decision: Decision, strategy: str) -> Response
             generated_tokens=generated,
             dropped_tokens=generated - chosen.sampled_before(chosen.tokens),
             encoder_tokens=sum(features.encoder_tokens for features in episode.features.values()),
-            probe_tokens=sum(writing.tokens for writing in episode.probes),
+            probe_tokens=sum(writing.tokens for writing in (*episode.probes, *episode.checks)),
             overshoot_tokens=sum(writing.overshoot for writing in ended.values()),
         ),
     )

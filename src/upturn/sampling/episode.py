@@ -15,7 +15,8 @@ from upturn.common.hashing import digest
 from upturn.engines.protocol import GREEDY, Chunk, Request, Sampling, TokenIds
 from upturn.errors import EngineError, InputError
 from upturn.method.actions import PROBE_TOKENS, Action, probe_action
-from upturn.sampling.probes import probe_request, read_probe
+from upturn.sampling.checks import chance_of_yes, check_action
+from upturn.sampling.probes import greedy_request, probe_request, read_probe
 from upturn.sampling.redirects import closing_action, turn_at_end
 from upturn.sampling.stream import Stream
 from upturn.sampling.trace import Decision, Ending, Probe, Trace
@@ -70,6 +71,7 @@ class Episode:
         self.thinks = prompt.ids != prompt.ids_without_thinking
         self.writings: list[Writing] = []
         self.probes: dict[Writing, Probe] = {}
+        self.checks: dict[Writing, float | None] = {}
         self.features: dict[Trace, Features] = {}
         self._reasoner = models.reasoner
         self._same, self._order, self._given, self._observer = same, order, given, observer
@@ -179,6 +181,24 @@ class Episode:
         if self._observer:
             self._observer.probed(self.number_of(trace), self.probes[writing])
         return self.probes[writing]
+
+    def check(self, trace: Trace) -> float | None:
+        """Ask in a new turn whether the answer is right: the probability of a yes.
+
+        It is None where the model would think first, replies otherwise, or has no probabilities.
+        """
+        before, reasoner = trace.rollout, self._reasoner
+        action = check_action(reasoner, before)
+        if trace.thinks or not reasoner.allows(before, action):
+            return None
+
+        def build(chunk: Chunk, _: Sequence[str] | None) -> Trace:
+            self.checks[writing] = chance_of_yes(reasoner, chunk)
+            return Trace(before, trace.shown, "finished", trace.thinks, trace, action)
+
+        writing = self._open(self._stream(greedy_request(reasoner, before, action)), build, None)
+        writing.finish()
+        return self.checks[writing]
 
     def answered(self, trace: Trace) -> Trace:
         """The trace if it has an answer, or else a forced answer if the model gives one."""

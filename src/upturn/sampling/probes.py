@@ -13,10 +13,16 @@ if TYPE_CHECKING:  # so that a replay loads no torch
     from upturn.sampling.reasoner import Reasoner, Rollout
 
 
-def probe_request(reasoner: Reasoner, rollout: Rollout, action: Action) -> Request:
+def greedy_request(reasoner: Reasoner, rollout: Rollout, action: Action) -> Request:
+    """For a few tokens that a strategy is waiting for."""
     request = reasoner.ending_request(rollout, action, [0])
+    return replace(request, sampling=GREEDY, seed=0, urgent=True)
+
+
+def probe_request(reasoner: Reasoner, rollout: Rollout, action: Action) -> Request:
+    request = greedy_request(reasoner, rollout, action)
     stop_ids = tuple(sorted({*request.stop_ids, *reasoner.checkpoint.formula_end_ids}))
-    return replace(request, sampling=GREEDY, seed=0, stop_ids=stop_ids, urgent=True)
+    return replace(request, stop_ids=stop_ids)
 
 
 def read_probe(

@@ -36,6 +36,7 @@ class Sample(_Record):
     cut_off: bool = False
     guessed: bool = False
     mean_logprob: Logprob | None = None
+    check: Annotated[float, Field(ge=0, le=1)] | None = None
     probe_tokens: Sequence[Tokens] | None = None
     probe_logprobs: Sequence[Sequence[Logprob] | None] | None = None
     probe_texts: Sequence[str] | None = None

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 EFFORTS = {"low": 0.3, "medium": 0.05, "high": 0.005}  # as token prices
 # Where the engine gives no log-probabilities, so many equal probes count as this much doubt.
-AGREEING_PROBES, THEIR_DOUBT = 4, 0.01
+AGREEING_PROBES, THEIR_DOUBT = 4, 0.003
+# This much doubt is enough where a quick draft had the same answer.
+SECONDED_DOUBT = 0.3
 # When a probe may stop it, thinking costs so many responses without it, or else so many tokens.
 THINKING_COST, LEAST_THINKING_TOKENS = 3, 575
 
@@ -64,28 +66,41 @@ class Auto:
         doubted = None
 
         def quick_is_next() -> bool:
-            return len(tally) < style.quick_drafts and episode.can_draft(False, quick)
+            # A second opinion can only confirm, so it needs something that is worth confirming.
+            wanted = len(tally) < style.quick_drafts and (not tally or tally.is_credible)
+            return wanted and not tally.full_tokens and episode.can_draft(False, quick)
 
         while len(tally) < most_traces and ((is_quick := quick_is_next()) or episode.can_draft()):
-            if is_quick:
-                trace = self._finish(episode, tally, episode.draft(False, quick), is_quick)
-                doubted = None if episode.thinks else trace
+            if is_quick and episode.thinks:
+                self._answer_at_once(episode, tally, style)
+            elif is_quick:
+                doubted = self._finish(episode, tally, episode.draft(False, quick), is_quick)
             elif self.heads and doubted and (turn := self.heads.best_turn(episode, doubted)):
                 self._finish(episode, tally, episode.branch(doubted, turn), is_quick)
                 doubted = None
             else:
-                doubted = self._think(episode, tally, style.doubt)
+                doubted = self._think(episode, tally, style)
             step: Step = "second_opinion" if quick_is_next() else "another"
             tokens = tally.mean_tokens
             if step == "another" and episode.thinks and not tally.full_tokens:
                 step, tokens = "first_thought", max(THINKING_COST * tokens, LEAST_THINKING_TOKENS)
-            yield Outlook(*tally.standing(typical), step, min(tokens, episode.budget))
+            yield Outlook(*tally.standing(typical), step, min(tokens, style.reach * episode.budget))
 
-    def _think(self, episode: Episode, tally: Tally, doubt: float) -> Trace | None:
+    def _answer_at_once(self, episode: Episode, tally: Tally, style: Style) -> None:
+        """With thinking off. One that runs this long is going in circles, and gets no vote."""
+        writing = episode.draft(thinking=False)
+        every = _whole_stretches(style.reach * episode.budget)
+        if style.reach < 1 and next(writing.checkpoints(every), None):
+            tally.add(writing.stop(), writing.tokens, 0, is_quick=True)
+        else:
+            self._finish(episode, tally, writing, is_quick=True)
+
+    def _think(self, episode: Episode, tally: Tally, style: Style) -> Trace | None:
         """One more full trace. Returns it, unless it was ended early."""
         writing, probes = episode.draft(), list[Probe]()
-        too_long = min(tally.too_long(self.rule.patience), episode.budget)
-        every = CHECKPOINT_TOKENS * (1 if doubt else math.ceil(too_long / CHECKPOINT_TOKENS))
+        doubt = style.doubt
+        too_long = min(tally.too_long(self.rule.patience), style.reach * episode.budget)
+        every = CHECKPOINT_TOKENS if doubt else _whole_stretches(too_long)
         watched = episode.thinks and (doubt or too_long < episode.budget)
         for trace in writing.checkpoints(every) if watched else ():
             is_too_long = every > CHECKPOINT_TOKENS or writing.tokens >= too_long
@@ -96,7 +111,8 @@ class Auto:
                 doubt *= doubt >= THEIR_DOUBT
                 is_sure = bool(doubt) and agree(probes, AGREEING_PROBES, episode.same)
             else:
-                is_sure = probe.confidence >= 1 - doubt
+                enough = SECONDED_DOUBT if doubt and tally.has_quick(probe.answer) else 0
+                is_sure = reliability.doubt_of(probes, episode.same) <= max(doubt, enough)
             if is_sure or is_too_long:
                 writing.stop()
                 stand_in = reliability.AGREED_PROBE if is_sure else reliability.LONE_PROBE
@@ -112,7 +128,14 @@ class Auto:
             tally.add(probe.trace if probe.answer else trace, writing.tokens, chance, is_quick)
             return trace
         chance = reliability.of_finished(trace, episode.thinks, is_quick)
+        if is_quick and self.rule.check and (yes := episode.check(trace)) is not None:
+            chance = self.rule.check.chance_of_right(yes)
         if self.heads:
             chance = (chance + self.heads.score(episode, trace)) / 2
         tally.add(trace, trace.tokens, chance, is_quick)
         return trace
+
+
+def _whole_stretches(tokens: float) -> int:
+    """Rounded up to a place at which a table, too, can stop a trace."""
+    return CHECKPOINT_TOKENS * math.ceil(tokens / CHECKPOINT_TOKENS)

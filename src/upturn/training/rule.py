@@ -13,10 +13,11 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 
-from upturn.evaluation.replay import Replay
+from upturn.evaluation.replay import Replay, useful_orders
 from upturn.method.rule import FEATURES, TYPICAL_SHARE_OF_BUDGET, Rule, Step, Style, Weights, vector
 from upturn.storage.table import Row
 from upturn.strategies.auto import Auto
+from upturn.training.check import fitted_scale
 
 Choice = TypeVar("Choice")
 
@@ -25,14 +26,15 @@ EPISODES, DEPTH = 2000, 20
 # The prices that are fitted for, as what one more sample would have to buy.
 GAINS = np.geomspace(0.5, 0.0005, 10)
 OTHER_SHAPES = {"length_power": 0, "patience": None}, {"length_power": 2}, {"patience": None}
-DOUBTS = (0, 0.001, 0.01, 0.03, 0.1)
+DOUBTS, REACHES = (0, 0.0003, 0.003, 0.03, 0.1), (1, 0.5)
 # By how many standard errors a choice must beat the unfitted one. Fewer did worse on held-out
 # questions.
 SHAPE_ERRORS, STYLE_ERRORS = 2, 1
 SOFTNESS = 0.25  # of the decision to stop, in log price, which gives it a gradient
 # How hard each weight is pulled towards the unfitted one, in points of accuracy on one question.
-# A constant only says what the prices mean, and is nearly free.
-PULL = np.array([0.5, *[60.0] * (len(FEATURES) - 1)])
+PULL = np.full((len(STEPS), len(FEATURES)), 60.0)
+# Where this step is the only one, its constant only says what the prices mean, and is nearly free.
+PULL[STEPS.index("another"), FEATURES.index("constant")] = 0.5
 
 
 @dataclass(frozen=True)
@@ -67,13 +69,14 @@ class RuleFitter:
     """Fits on several parts of one table share its paths."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
-        self._replay = Replay(rows, min(max(2, EPISODES // len(rows)), 24), seed=1)
+        self._replay = Replay(rows, useful_orders(rows, EPISODES, 24), seed=1)
         self._start = Rule(typical_tokens=TYPICAL_SHARE_OF_BUDGET * self._replay.budget)
         self._prices = [float(f"{p:.3g}") for p in 1000 * GAINS / self._replay.mean_tokens]
         self._paths: dict[tuple[Any, ...], Paths] = {}
         probed = [s for row in rows if row.thinks for s in row.samples if len(s.probes) > 1]
         confident = any(any(sample.probe_logprobs or ()) for sample in probed)
         self._doubts = DOUBTS if confident else (0,)
+        self._reaches = REACHES if confident else (1,)
         self._shapes = [shape for shape in OTHER_SHAPES if probed or "length_power" in shape]
         self._most_quick = min(2, max(len(row.quick) for row in rows))
 
@@ -91,14 +94,21 @@ class RuleFitter:
             taken = np.mean([paths(rule, s).taken(gain, s.price) for s in styles], axis=0)
             return np.bincount(questions, taken)[np.unique(questions)] / self._replay.orders
 
-        rule = self._start.but(styles=list(map(self._usual_style, self._prices)))
+        styles = list(map(self._usual_style, self._prices))
+        rule = self._start.but(styles=styles, check=fitted_scale(self._replay, ids))
         shapes = [rule, *(rule.but(**shape) for shape in self._shapes)]
         rule = _clearly_best(shapes, [worth(each, each.styles) for each in shapes], SHAPE_ERRORS)
-        for _ in range(2):
-            styles = [
-                _clearly_best(choices, [worth(rule, [style]) for style in choices], STYLE_ERRORS)
-                for choices in map(self._styles, self._prices)
+
+        def best_style(rule: Rule, choices: Sequence[Style]) -> Style:
+            # A stop on a wrong answer is rare, so a bolder one is charged for one that was missed.
+            bolder = [style.doubt > choices[0].doubt for style in choices]
+            worths = [
+                worth(rule, [s]) - b / sum(wanted) for s, b in zip(choices, bolder, strict=True)
             ]
+            return _clearly_best(choices, worths, STYLE_ERRORS)
+
+        for _ in range(2):
+            styles = [best_style(rule, self._styles(price)) for price in self._prices]
             played = {style.price: paths(rule, style) for style in styles}
             rule = rule.but(styles=styles, gain=_fitted_gain(played, sum(wanted)))
         return rule.but(right=_fitted_confidence(list(played.values()), sum(wanted)))
@@ -110,12 +120,13 @@ class RuleFitter:
         return Style(price=price, quick_drafts=quick, doubt=doubt)
 
     def _styles(self, price: float) -> list[Style]:
-        every = itertools.product(range(self._most_quick + 1), self._doubts)
-        others = (Style(price=price, quick_drafts=quick, doubt=doubt) for quick, doubt in every)
+        every = itertools.product(range(self._most_quick + 1), self._doubts, self._reaches)
+        others = (Style(price=price, quick_drafts=q, doubt=d, reach=r) for q, d, r in every)
         return [self._usual_style(price), *others]
 
     def _played(self, rule: Rule, style: Style) -> Paths:
-        key = rule.length_power, rule.patience, style.quick_drafts, style.doubt
+        shape = rule.length_power, rule.patience, rule.check if style.quick_drafts else None
+        key = *shape, style.quick_drafts, style.doubt, style.reach
         if key not in self._paths:
             self._paths[key] = _play(self._replay, Auto(rule=rule), style)
         return self._paths[key]
