@@ -21,6 +21,7 @@ FOLDS = 5
 SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 # What one more sample would have to buy, from too much for any to a vote's plateau.
 GAINS = np.geomspace(0.15, 0.0001, 18)
+QUICK_GAINS = (0.8, 0.5, 0.34, 0.23)  # where a quick draft is a cheaper step than any sample
 
 Rules = Callable[[str], Rule]  # by question
 
@@ -106,6 +107,7 @@ def _grid(name: str, replay: Replay) -> dict[str, Sequence[Any]]:
     sizes = sorted({min(size, most) for size in SIZES})
     every = max(row.probe_every or 0 for row in replay.rows)
     cuts = {every * round(replay.budget * share / 16 / every) for share in range(1, 16) if every}
+    gains = np.array([*QUICK_GAINS * any(row.quick for row in replay.rows), *GAINS])
     grids: dict[str, dict[str, Sequence[Any]]] = {
         "force": {"max_tokens": [*sorted(c for c in cuts if 0 < c < replay.budget), replay.budget]},
         "confident_answer": {"min_confidence": (0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.997, 0.999)},
@@ -115,6 +117,6 @@ def _grid(name: str, replay: Replay) -> dict[str, Sequence[Any]]:
             "samples": sizes,
             "min_confidence": (0.8, 0.85, 0.9, 0.95, 0.98, 0.995),
         },
-        "auto": {"token_price": [float(f"{p:.2g}") for p in 1000 * GAINS / replay.mean_tokens]},
+        "auto": {"token_price": [float(f"{p:.2g}") for p in 1000 * gains / replay.mean_tokens]},
     }
     return grids.get(name, {})
