@@ -111,6 +111,18 @@ def test_a_long_trace_is_collapsed_and_shows_its_probes_and_its_stop(long_run, m
     )
 
 
+def test_a_checked_draft_shows_how_sure_the_yes_was(tmp_path):
+    model = tiny.save_model(
+        tmp_path / "model", tokenizer=thinker.TOKENIZER, max_position_embeddings=8192
+    )
+    config = {"model": model, "heads": "thinking", "extractor": "final", "output": tmp_path / "run"}
+    upturn.evaluate(
+        {**config, "test_data": write_rows(tmp_path / "rows.jsonl", sums(1))}, engine=Thinker()
+    )
+    with report(tmp_path / "run") as page:
+        assert "asked if right: 99.0% yes" in page.locator(".trace summary").first.inner_text()
+
+
 def test_it_reads_right_to_left_on_a_phone_in_the_dark(long_run):
     with report(long_run, viewport={"width": 375, "height": 700}, color_scheme="dark") as page:
         assert page.evaluate("document.documentElement.scrollWidth") <= 375

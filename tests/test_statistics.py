@@ -3,9 +3,9 @@ import pytest
 import scipy.stats
 
 from upturn.evaluation import selection
-from upturn.evaluation.equal_tokens import Point, against_best_control
+from upturn.evaluation.equal_tokens import Point, against_best_control, against_each_curve
 from upturn.evaluation.gate_quality import auroc, gate_quality
-from upturn.evaluation.statistics import mean_interval, questions_to_tell
+from upturn.evaluation.statistics import mean_interval, questions_to_tell, ratio_interval
 from upturn.evaluation.summary import summarize
 
 
@@ -87,3 +87,22 @@ def test_the_best_control_is_a_mix_that_spends_what_we_do():
     result = against_best_control(point(200, 0.6), {**controls, "subset": point(100, 1, "a")})
     assert result["control"] == {"greedy": 0.75, "vote": 0.25}
     assert result["delta"]["mean"] == pytest.approx(0.05)
+
+
+def test_a_strategy_is_met_at_equal_tokens_only_between_two_of_its_settings():
+    places = {"force@max_tokens=100": (100, 0.4), "force": (500, 0.8), "thinking_off": (90, 0.9)}
+    places |= {"vote@samples=2": (300, 0.7), "vote": (600, 0.9)}
+    rivals = {name: Point(x, dict.fromkeys("ab", y)) for name, (x, y) in places.items()}
+    [(name, result)] = against_each_curve(Point(200, {"a": 1, "b": 0.2}), rivals).items()
+    assert (name, result["control"]) == ("force", {"force@max_tokens=100": 0.75, "force": 0.25})
+    assert result["delta"]["mean"] == pytest.approx(0.1)
+
+
+def test_the_interval_of_a_ratio_covers_the_true_one_about_as_often_as_it_says():
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(400):
+        theirs = rng.uniform(200, 3000, 60)
+        found = ratio_interval(theirs * rng.uniform(0, 1, 60), theirs)
+        covered += found["low"] <= 0.5 <= found["high"]
+    assert 0.91 < covered / 400 < 0.98
+    assert ratio_interval([1], [2]) is ratio_interval([1, 2], [0, 0]) is None

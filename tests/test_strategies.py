@@ -402,6 +402,12 @@ def test_one_eval_compares_settings_and_budgets_on_one_trace_a_question(model, t
     assert 200 < tokens[names[0]] < tokens[names[2]] < tokens["force"] == tokens["base"]
     assert tokens["auto@token_price=99"] < tokens["auto"]
     assert not any(name.startswith("auto") for name in result["equal_tokens"]["control"])
+    for name, ours in result["head_to_head"].items():
+        accuracies = [result["strategies"][each]["accuracy"] for each in ("auto", name)]
+        assert ours["delta"]["mean"] == pytest.approx(accuracies[0] - accuracies[1])
+        assert ours["token_ratio"]["mean"] == pytest.approx(tokens["auto"] / tokens[name])
+    assert {*result["head_to_head"]} == {*tokens} - {"auto"}
+    assert "## auto against each other strategy" in (tmp_path / "r/report.md").read_text()
     drafts = [r for r in engine.requests if thinker.decode(r.prompt_ids).endswith(thinker.OPENING)]
     assert sum(0 in r.samples for r in drafts) == result["strategies"]["base"]["responses"] == 2
     for name, cause in {

@@ -6,12 +6,14 @@ The best is picked on the very questions that it is scored on, which can only co
 """
 
 import itertools
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 from upturn.evaluation.statistics import mean_interval
+from upturn.strategies.choose import plain_name
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,7 @@ class Point:
 
 
 def against_best_control(ours: Point, controls: Mapping[str, Point]) -> dict[str, Any]:
-    points = {
-        name: p for name, p in controls.items() if p.accuracies.keys() == ours.accuracies.keys()
-    }
+    points = _on_the_same_questions(ours, controls)
     mixes = [{name: 1.0} for name, p in points.items() if p.tokens <= ours.tokens or name == "base"]
     for (cheap, low), (dear, high) in itertools.permutations(points.items(), 2):
         if low.tokens < ours.tokens < high.tokens:
@@ -48,3 +48,20 @@ def against_best_control(ours: Point, controls: Mapping[str, Point]) -> dict[str
         "control_accuracy": accuracy(best),
         "delta": mean_interval(gains, (-1, 1)),
     }
+
+
+def against_each_curve(ours: Point, controls: Mapping[str, Point]) -> dict[str, dict[str, Any]]:
+    """The same within each strategy, if it ran at settings both cheaper and dearer than ours."""
+    curves: dict[str, dict[str, Point]] = defaultdict(dict)
+    for name, point in _on_the_same_questions(ours, controls).items():
+        curves[plain_name(name)][name] = point
+    costs = {name: [point.tokens for point in curve.values()] for name, curve in curves.items()}
+    return {
+        name: against_best_control(ours, curve)
+        for name, curve in curves.items()
+        if min(costs[name]) < ours.tokens < max(costs[name])
+    }
+
+
+def _on_the_same_questions(ours: Point, controls: Mapping[str, Point]) -> dict[str, Point]:
+    return {n: p for n, p in controls.items() if p.accuracies.keys() == ours.accuracies.keys()}

@@ -22,9 +22,25 @@ def mean_interval(
         unseen = 1 - tail ** (1 / count)
         low, high = (mean + unseen * (bound - mean) for bound in bounds)
     else:
-        margin = stdtrit(count - 1, 1 - tail) * array.std(ddof=1) / np.sqrt(count)
+        margin = _margin(array)
         low, high = max(mean - margin, bounds[0]), min(mean + margin, bounds[1])
     return {"mean": mean, "low": float(low), "high": float(high)}
+
+
+def ratio_interval(above: Sequence[float], below: Sequence[float]) -> dict[str, float] | None:
+    """For the ratio of two means over the same questions, by the delta method."""
+    top, bottom = np.asarray(above, dtype=float), np.asarray(below, dtype=float)
+    if len(top) < 2 or not bottom.any():
+        return None
+    ratio = float(top.mean() / bottom.mean())
+    residuals = (top - ratio * bottom) / bottom.mean()
+    margin = _margin(residuals)
+    return {"mean": ratio, "low": max(0.0, ratio - margin), "high": ratio + margin}
+
+
+def _margin(values: np.ndarray) -> float:
+    spread = values.std(ddof=1) / np.sqrt(len(values))
+    return float(stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2) * spread)
 
 
 def questions_to_tell(differences: Sequence[float]) -> int | None:

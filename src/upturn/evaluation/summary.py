@@ -8,10 +8,10 @@ from typing import Any, get_args
 
 from upturn.config import SELECTIONS
 from upturn.evaluation import selection
-from upturn.evaluation.equal_tokens import Point, against_best_control
+from upturn.evaluation.equal_tokens import Point, against_best_control, against_each_curve
 from upturn.evaluation.gate_quality import Scored, gate_quality
 from upturn.evaluation.selection import Records
-from upturn.evaluation.statistics import mean_interval, questions_to_tell
+from upturn.evaluation.statistics import mean_interval, questions_to_tell, ratio_interval
 from upturn.strategies.choose import plain_name
 from upturn.tasks.extract import Source
 
@@ -28,6 +28,7 @@ class _Tally:
     def __init__(self) -> None:
         self.totals: Counter[str] = Counter()
         self.accuracies: dict[str, list[float]] = defaultdict(list)
+        self.tokens: dict[str, list[float]] = defaultdict(list)  # for one answer
         self.changes: dict[str, list[float]] = defaultdict(list)
         self.first: dict[str, Counter[str]] = defaultdict(Counter)
         self.actions: Counter[str] = Counter()
@@ -38,6 +39,7 @@ class _Tally:
     def add(self, question: str, figures: dict[str, Any]) -> None:
         self.totals.update(figures)
         self.accuracies[question].append(figures["accuracy"])
+        self.tokens[question].append(figures["generated_tokens"] / figures["responses"])
 
     def add_details(self, question: str, records: Records) -> None:
         for record in records:
@@ -108,10 +110,29 @@ def summarize(
     return {
         "strategies": strategies,
         "equal_tokens": against_best_control(points[primary], rivals),
+        "equal_tokens_by_strategy": against_each_curve(points[primary], rivals),
+        "head_to_head": {
+            name: _head_to_head(tallies[primary], tally)
+            for name, tally in tallies.items()
+            if name != primary
+        },
         "smaller_pools": {
             name: {"tokens_per_answer": points[name].tokens, "accuracy": points[name].accuracy}
             for name in pools
         },
+    }
+
+
+def _head_to_head(ours: _Tally, theirs: _Tally) -> dict[str, Any]:
+    """On the questions that both met."""
+    questions = [question for question in ours.accuracies if question in theirs.accuracies]
+    gains = [fmean(ours.accuracies[q]) - fmean(theirs.accuracies[q]) for q in questions]
+    tokens = ([fmean(tally.tokens[q]) for q in questions] for tally in (ours, theirs))
+    return {
+        "delta": mean_interval(gains, (-1, 1)),
+        "better": sum(gain > 1e-9 for gain in gains),
+        "worse": sum(gain < -1e-9 for gain in gains),
+        "token_ratio": ratio_interval(*tokens),
     }
 
 

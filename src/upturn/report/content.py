@@ -1,4 +1,4 @@
-"""What a report says, apart from how Markdown or HTML shows it."""
+"""A report's tables, apart from how Markdown or HTML shows them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,8 +6,6 @@ from pathlib import PurePath
 from typing import Any
 
 Outcome = dict[str, Any]
-
-CLOSE = 0.02
 
 
 @dataclass(frozen=True)
@@ -22,6 +20,10 @@ def points(delta: dict[str, float]) -> str:
     return f"{100 * delta['mean']:+.1f} [{100 * delta['low']:+.1f}, {100 * delta['high']:+.1f}]"
 
 
+def _interval(value: dict[str, float] | None) -> str:
+    return f"{value['mean']:.2f} [{value['low']:.2f}, {value['high']:.2f}]" if value else ""
+
+
 def counted(counts: Mapping[str, float]) -> str:
     return ", ".join(f"{count:,.0f} {name}" for name, count in counts.items() if count)
 
@@ -33,90 +35,16 @@ def title(outcome: Outcome) -> str:
     return f"{PurePath(model).name} on {PurePath(source).name}"
 
 
-def _what_to_run(strategies: dict[str, Any]) -> str:
-    """Among those that are methods and met every question."""
-
-    def with_figures(name: str) -> str:
-        own = strategies[name]
-        return f"{name}, with {own['accuracy']:.1%} on {own['tokens_per_answer']:,.0f} tokens"
-
-    questions = strategies["base"]["questions"]
-    rivals = {n: f for n, f in strategies.items() if f["questions"] == questions}
-    accuracy = {n: f["accuracy"] for n, f in rivals.items() if not f["ceiling"] and n != "single"}
-    by_cost = sorted(accuracy, key=lambda n: (rivals[n]["tokens_per_answer"], -accuracy[n]))
-    best = max(by_cost, key=accuracy.__getitem__)
-    cheap = next(name for name in by_cost if accuracy[name] >= accuracy[best] - CLOSE - 1e-9)
-    said = f"The most accurate here is {with_figures(best)} an answer."
-    if cheap != best:
-        said += f" The cheapest within {100 * CLOSE:.0f} points of it is {with_figures(cheap)}."
-    return (
-        said if "base" in (best, cheap) else f"{said} One plain response is {with_figures('base')}."
-    )
-
-
-def verdict(outcome: Outcome) -> list[str]:
-    """In plain sentences, the most important first."""
-    said = []
-    if outcome["status"] != "success":
-        said.append(f"Failed ({outcome['status']}). {outcome['message']}")
-    elif not outcome["strategies"]:
-        said.append("The heads are trained, and have not been evaluated.")
-    caveats = [
-        f"The gate of {name} saw only one class of answers in training, so it passes every answer "
-        "and corrects just the unanswered traces."
-        for name in outcome.get("single_class_gates", ())
-    ]
-    if outcome.get("undecided"):
-        caveats.append(
-            "The grader gave no verdict on some distinct answers, which are not counted as right: "
-            f"{counted(outcome['undecided'])}."
-        )
-    if outcome["provenance"]["engine"].get("as_text"):
-        caveats.append("The engine has no token IDs, so prefixes were tokenized again.")
-    if len(outcome.get("seeds", ())) > 1:
-        caveats.append(f"Figures are means over the seeds {', '.join(outcome['seeds'])}.")
-    if not outcome["strategies"]:
-        return said + caveats
-    said.append(_what_to_run(outcome["strategies"]))
-    name = outcome["primary"]
-    ours, rival = outcome["strategies"][name], outcome["equal_tokens"]
-    said.append(
-        f"{_judgement(ours['delta'])}. On {ours['questions']} {outcome['split']} questions, {name} "
-        f"is {points(ours['delta'])} points from base."
-    )
-    base = outcome["strategies"]["base"]["tokens_per_answer"]
-    said[-1] += (
-        f" It takes {ours['tokens_per_answer']:,.0f} tokens an answer, and base {base:,.0f}."
-    )
-    if ours["corrections"]:
-        change = points(ours["delta_from_first_rollouts"])
-        said[-1] += f" Against its own first rollouts it is {change}."
-    elif ours["by_first_rollout"] and name != "single":
-        said.append("It corrected no answer, so that difference is sampling noise.")
-    if ours["corrections"] and ours["delta"]["low"] <= 0 <= ours["delta"]["high"]:
-        needed = ours["questions_to_tell"]
-        said.append(
-            f"About {needed:,} questions would tell, if the true difference is the one seen here."
-            if needed
-            else "These results give no estimate of how many questions would tell."
-        )
-    if outcome["config"]["controls"] or len(outcome["config"].get("strategies", ())) > 1:
-        mix = " and ".join(f"{share:.0%} {control}" for control, share in rival["control"].items())
-        said.append(
-            f"At its own {rival['tokens_per_answer']:.0f} tokens an answer, the best control is "
-            f"{mix}. Against that: {_judgement(rival['delta']).lower()}, {points(rival['delta'])}."
-        )
-    return said + caveats
-
-
-def _judgement(delta: dict[str, float]) -> str:
-    return "Better" if delta["low"] > 0 else "Worse" if delta["high"] < 0 else "Cannot tell"
+def mix_of(rival: dict[str, Any]) -> str:
+    return " and ".join(f"{share:.0%} {control}" for control, share in rival["control"].items())
 
 
 def sections(outcome: Outcome) -> list[Section]:
     strategies = outcome["strategies"]
     found = [
         _accuracy(strategies),
+        _head_to_head(outcome),
+        _equal_tokens(outcome),
         _cost(strategies),
         _first_rollouts(strategies),
         _sources(strategies),
@@ -155,6 +83,38 @@ def _accuracy(strategies: dict[str, Any]) -> Section:
             "Vote",
             "Points over base",
         ],
+        rows,
+    )
+
+
+def _head_to_head(outcome: Outcome) -> Section:
+    rivals = outcome.get("head_to_head", {})
+    rows = [
+        [
+            _label(name, outcome["strategies"][name]),
+            points(each["delta"]),
+            f"{each['better']} and {each['worse']}",
+            _interval(each["token_ratio"]),
+        ]
+        for name, each in rivals.items()
+    ]
+    return Section(
+        f"{outcome['primary']} against each other strategy",
+        "On the questions that both met. Tokens are a ratio, so 0.50 is half as many.",
+        ["Against", "Points", "Questions won and lost", "Tokens"],
+        rows if len(rows) > 1 else [],
+    )
+
+
+def _equal_tokens(outcome: Outcome) -> Section:
+    rows = [
+        [name, mix_of(each), f"{each['control_accuracy']:.1%}", points(each["delta"])]
+        for name, each in outcome.get("equal_tokens_by_strategy", {}).items()
+    ]
+    return Section(
+        f"{outcome['primary']} at equal tokens",
+        "Each rival gets the best mix of its settings that spends no more.",
+        ["Against", "Its mix", "Its accuracy", "Points"],
         rows,
     )
 
@@ -221,14 +181,11 @@ def _sources(strategies: dict[str, Any]) -> Section:
 
 
 def _gates(strategies: dict[str, Any]) -> Section:
-    def interval(value: dict[str, float] | None) -> str:
-        return f"{value['mean']:.2f} [{value['low']:.2f}, {value['high']:.2f}]" if value else ""
-
     rows = [
         [
             name,
-            interval(gate["auroc"]),
-            interval(gate["within_question_auroc"]),
+            _interval(gate["auroc"]),
+            _interval(gate["within_question_auroc"]),
             gate["mixed_questions"],
             f"{gate['calibration_error']:.3f}",
         ]

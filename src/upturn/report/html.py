@@ -8,6 +8,7 @@ import jinja2
 from upturn.report import content
 from upturn.report.names import meanings
 from upturn.report.plots import plots
+from upturn.report.verdict import verdict
 from upturn.storage.folder import RunFolder
 
 MAX_TRACE_CHARS = 10_000_000
@@ -36,7 +37,7 @@ def render(folder: RunFolder, outcome: content.Outcome) -> str:
                 traces.append({**trace, "seed": seed if len(seeds) > 1 else None})
     return _TEMPLATES.get_template("report.html").render(
         title=content.title(outcome),
-        verdict=content.verdict(outcome),
+        verdict=verdict(outcome),
         names=meanings(outcome["strategies"]),
         sections=content.sections(outcome),
         plots=plots(outcome, (first.outcome() or outcome).get("training", {})),

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 
 from upturn.report import content
 from upturn.report.names import meanings
+from upturn.report.verdict import verdict
 
 
 def render(outcome: content.Outcome) -> str:
-    parts = [f"# {_text(content.title(outcome))}", " ".join(content.verdict(outcome))]
+    parts = [f"# {_text(content.title(outcome))}", " ".join(verdict(outcome))]
     names = meanings(outcome["strategies"]).items()
     parts.append("\n".join(f"- **{_text(name)}**: {meaning}" for name, meaning in names))
     for section in content.sections(outcome):

@@ -70,6 +70,10 @@ function probeText(probe) {
   return `token ${probe.at}: ${probe.answer ?? "no answer"}${sure}`;
 }
 
+function checkText({ check }) {
+  return typeof check === "number" ? ` · asked if right: ${(100 * check).toFixed(1)}% yes` : "";
+}
+
 function probeMark(probe) {
   return { character: probe.character, node: element("span", "boundary probe", `Probe at ${probeText(probe)}`) };
 }
@@ -81,7 +85,7 @@ function candidateViews(trace, allOpen) {
     const kind = forced ? "Answer from the last probe" : candidate.action !== "draft" ? `After ${candidate.action}`
       : candidate.thinking ? "With thinking" : "Without thinking";
     const label = `${index + 1}. ${kind}: ${candidate.answer ?? "no answer"} · ${candidate.tokens} tokens`
-      + (forced ? "" : `, ${ENDINGS[candidate.ending]}`) + (candidate.chosen ? " · returned" : "");
+      + (forced ? "" : `, ${ENDINGS[candidate.ending]}`) + checkText(candidate) + (candidate.chosen ? " · returned" : "");
     const parts = withMarks(forced ? `\\boxed{${candidate.answer}}` : candidate.text ?? "", probes.map(probeMark));
     if (["stopped", "cut_off"].includes(candidate.ending)) {
       parts.push(element("span", "boundary chosen stop", `${ENDINGS[candidate.ending]} here`));
