@@ -1,4 +1,4 @@
-"""The README's table and plot, from a published run.
+"""The short-answer study's table and plot, from a published run.
 
 python benchmarks/headline.py results/gsm8k-test docs/headline.svg
 """
