@@ -165,7 +165,8 @@ def _first_rollouts(strategies: dict[str, Any]) -> Section:
     header = ["Strategy", "Was right", "Was wrong", "Was truncated", "Points over first rollouts"]
     note = (
         "How many responses ended up right. The last column counts only answers fixed and broken, "
-        "so lucky first rollouts do not raise it."
+        "so lucky first rollouts do not raise it. For a strategy that can start again, it is a "
+        "mean over orders of the samples, and the counts are of one order."
     )
     return Section("By first rollout", note, header, rows)
 
