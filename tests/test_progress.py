@@ -23,3 +23,12 @@ def test_samples_that_turn_out_not_to_be_needed_do():
     assert pace.status(10) == (101, "100.0 tokens/s, 0:01:30 left")
     meter.count(free=900)
     assert pace.status(11) == (1001, "still encoding and grading")
+
+
+def test_the_time_for_a_whole_allowance_is_given_as_a_bound():
+    meter = Meter()
+    pace = Pace(8, meter, at_most=True)
+    meter.count(tokens=100, work=1)
+    pace.status(0)
+    meter.count(tokens=100, work=1)
+    assert pace.status(10) == (2, "10.0 tokens/s, at most 0:01:00 left")

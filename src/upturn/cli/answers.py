@@ -63,7 +63,8 @@ def open_corrector(
 def answer(corrector: "Corrector", questions: Sequence[str]) -> Iterator[Response]:
     for question in questions:
         corrector.models.reasoner.prompt_ids(question)
-    with stage("Answering", corrector.most_traces * len(questions), corrector.models.meter):
+    most = corrector.most_traces * len(questions)
+    with stage("Answering", most, corrector.models.meter, at_most=True):
         yield from parallel_map(corrector.ask, questions)
 
 
@@ -76,10 +77,10 @@ def account(response: Response) -> list[str]:
         for each in response.candidates
     ]
     usage, checks = response.usage, sum(each.check is not None for each in response.candidates)
+    asides = {"probe": len(response.probes), "check": checks}
+    named = " and ".join(f"{n} {kind}{'s' * (n > 1)}" for kind, n in asides.items() if n)
     parts = {
-        f"in {len(response.probes)} probes{f' and {checks} checks' * bool(checks)}": (
-            usage.probe_tokens
-        ),
+        f"in {named or 'unreadable checks'}": usage.probe_tokens,
         "past a stop": usage.overshoot_tokens,
         "not shown": usage.dropped_tokens,
     }

@@ -87,7 +87,8 @@ def _compare_with_single(corrector: "Corrector") -> None:
         (each, q) for each in (corrector.asked_for("single", None), corrector) for q in questions
     ]
     jobs.append((turning, questions[-1]))
-    with stage("Answering", sum(each.most_traces for each, _ in jobs), corrector.models.meter):
+    most = sum(each.most_traces for each, _ in jobs)
+    with stage("Answering", most, corrector.models.meter, at_most=True):
         *responses, turned = parallel_map(lambda job: job[0].ask(job[1]), jobs)
     plain, ours = responses[: len(questions)], responses[len(questions) :]
     for question, response in zip(questions, ours, strict=True):

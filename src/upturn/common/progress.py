@@ -33,10 +33,14 @@ def log_to_stderr() -> None:
 
 
 class Pace:
-    """How far a stage has come, and how long the rest will take."""
+    """How far a stage has come, and how long the rest will take.
 
-    def __init__(self, total_samples: int, meter: Meter) -> None:
+    With `at_most`, the total is what a strategy is allowed, and it may well need far less.
+    """
+
+    def __init__(self, total_samples: int, meter: Meter, at_most: bool = False) -> None:
         self._total = total_samples
+        self._bound = "at most " * at_most
         self._meter = meter
         self._tokens, self._samples = meter.new_tokens, meter.new_work + meter.free_samples
         self._mark: tuple[float, float, int] | None = None  # seconds, samples and tokens
@@ -56,15 +60,13 @@ class Pace:
             return done, "time left not known yet"
         since, done_before, tokens_before = self._mark
         left = timedelta(seconds=round((self._total - done) * (now - since) / (done - done_before)))
-        return (
-            done,
-            f"{(self.new_tokens - tokens_before) / (now - since):.1f} tokens/s, {left} left",
-        )
+        speed = (self.new_tokens - tokens_before) / (now - since)
+        return done, f"{speed:.1f} tokens/s, {self._bound}{left} left"
 
 
 @contextmanager
-def stage(name: str, total_samples: int, meter: Meter) -> Iterator[None]:
-    started, pace = time.perf_counter(), Pace(total_samples, meter)
+def stage(name: str, total_samples: int, meter: Meter, at_most: bool = False) -> Iterator[None]:
+    started, pace = time.perf_counter(), Pace(total_samples, meter, at_most)
     finished = threading.Event()
     shown = stderr.is_terminal and log.isEnabledFor(logging.INFO)
     columns = TextColumn(name), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
