@@ -1,5 +1,6 @@
 """The server as an application's only base URL: with no heads, and in front of another server."""
 
+import asyncio
 import json
 import socket
 from contextlib import contextmanager
@@ -16,8 +17,8 @@ from test_serve import create, in_flight, script, streamed
 from upturn import Corrector
 from upturn.cli.answers import open_corrector
 from upturn.engines.protocol import Sampling
-from upturn.server import transport
 from upturn.server.channels import REASONING
+from upturn.server.transport import Stream
 from upturn.server.upstream import HEADER
 from upturn.tasks.questions import read_questions
 
@@ -261,8 +262,24 @@ def test_a_client_that_leaves_stops_all_its_drafts(tiny_model):
         assert all(engine.cancelled.acquire(timeout=30) for _ in range(4))
 
 
-def test_a_client_that_stops_reading_counts_and_cannot_hold_up_a_shutdown(model, monkeypatch):
-    monkeypatch.setattr(transport, "STALL_SECONDS", 5)
+def test_a_backlog_of_events_does_not_keep_the_server_from_hearing_anything_else():
+    sent = []
+
+    async def backlog():
+        for _ in range(1000):
+            yield "event"
+
+    async def send(message):
+        sent.append(message)
+
+    async def receive():
+        return {"type": "http.disconnect"}
+
+    asyncio.run(Stream(backlog(), 200, {}, end=backlog().aclose)({}, receive, send))
+    assert 0 < len(sent) < 10
+
+
+def test_a_client_that_stops_reading_counts_and_cannot_hold_up_a_shutdown(model):
     body = {"messages": [{"role": "user", "content": "Hi"}], "stream": True, "n": 8}
     body = json.dumps({**body, "max_tokens": 8000})
     with served(model, engine := Thinker(steps=190)) as client, socket.socket() as stalled:

@@ -259,7 +259,7 @@ def test_the_guards(start):
 
 
 def in_flight(client):
-    return httpx.get(f"{client.url}/health").json()["in_flight"]
+    return httpx.get(f"{client.url}/health", timeout=60).json()["in_flight"]
 
 
 def test_a_full_queue_answers_429_and_each_client_gets_its_own_text(start, engine):

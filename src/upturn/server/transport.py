@@ -71,6 +71,8 @@ class Stream(StreamingResponse):
         async def send_in_time(message: Message) -> None:
             async with asyncio.timeout(STALL_SECONDS):
                 await send(message)
+            # With events waiting and a client that keeps up, nothing else here lets others run.
+            await asyncio.sleep(0)
 
         sending = asyncio.ensure_future(self.stream_response(send_in_time))
         leaving = asyncio.ensure_future(self.listen_for_disconnect(receive))
