@@ -200,47 +200,48 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
+def running(command, **options):
+    """A program that does not end when asked is killed."""
+    with subprocess.Popen(command, **options) as child:
+        try:
+            yield child
+        finally:
+            child.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(30)
+            child.kill()
+
+
+@contextmanager
 def real_server(command, log, seconds=300):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
     arguments = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
-    with (
-        log.open("w") as output,
-        subprocess.Popen(arguments, stdout=output, stderr=output) as child,
-    ):
-        try:
-            for _ in range(5 * seconds):
-                assert child.poll() is None, log.read_text()[-3000:]
-                with suppress(httpx.TransportError):
-                    if httpx.get(f"{url}/health").is_success:
-                        break
-                time.sleep(0.2)
-            yield url
-        finally:
-            child.terminate()
+    with log.open("w") as output, running(arguments, stdout=output, stderr=output) as child:
+        for _ in range(5 * seconds):
+            assert child.poll() is None, log.read_text()[-3000:]
+            with suppress(httpx.TransportError):
+                if httpx.get(f"{url}/health").is_success:
+                    break
+            time.sleep(0.2)
+        yield url
 
 
 @contextmanager
 def real_ollama(gguf, folder):
-    """It serves the file as `small`."""
+    """It serves the file as `small`. Its log shows under a test that fails."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         host = f"127.0.0.1:{probe.getsockname()[1]}"
     env = {**os.environ, "OLLAMA_HOST": host, "HOME": str(folder), "OLLAMA_NO_CLOUD": "1"}
     (folder / "Modelfile").write_text(f"FROM {gguf}\nPARAMETER num_thread 1\n")
-    with (
-        (folder / "log").open("w") as output,
-        subprocess.Popen(["ollama", "serve"], env=env, stdout=output, stderr=output) as child,
-    ):
-        try:
-            for _ in range(300):
-                with suppress(httpx.TransportError):
-                    httpx.get(f"http://{host}/api/version")
-                    break
-                time.sleep(0.2)
-            create = ["ollama", "create", "small"]
-            subprocess.run(create, env=env, cwd=folder, check=True, capture_output=True)
-            yield f"http://{host}"
-        finally:
-            child.terminate()
+    with running(["ollama", "serve"], env=env):
+        for _ in range(300):
+            with suppress(httpx.TransportError):
+                httpx.get(f"http://{host}/api/version")
+                break
+            time.sleep(0.2)
+        create = ["ollama", "create", "small"]
+        subprocess.run(create, env=env, cwd=folder, check=True, capture_output=True)
+        yield f"http://{host}"
