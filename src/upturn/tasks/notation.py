@@ -11,6 +11,8 @@ _WORDS = re.compile(r"\\(?:text(?:bf|it|rm|normal)?|mbox|math(?:rm|bf))\s*\{([^{
 _DECORATION = re.compile(
     r"\\?\$|[€£¥₹`]|\\[,!()[\]]|\\(?:left|right|displaystyle)(?![a-z])|^\*+|\*+(?=\W*$)"
 )
+# A comma that is set close to what follows it, whatever space was typed after it.
+_TIGHT_COMMA = re.compile(r"(?:,\\!|\{,\})\s*")
 _SPACE = re.compile(r"\\[ ;:]|\\q?quad|~")
 _SIGNS = str.maketrans(
     {
@@ -27,6 +29,8 @@ _TAKES_GROUP = re.compile(r"(\\sqrt(?:\[\d\])?|\^)\s*(?:\(|(-?\d+(?:\.\d+)?))")
 _GROUPED = re.compile(r"^-?\d{1,3}([,'\s])\d{3}(?:\1\d{3})*(?=(?:\.\d+)?(?:$|\s*[^\d\s,]))")
 _TIMES_X = re.compile(r"(?<=\d) ?[xX] ?(?=10\^)|(?<=\d) x (?=\d)")
 _MIXED_NUMBER = re.compile(r"(?<![\w.^])(\d+) (\d+)/(\d+)")
+_COLUMN = re.compile(r"\\begin\{([pb]matrix)\}((?:(?!\\begin)[^&])*)\\end\{\1\}")
+_ROW_END = re.compile(r"\\\\(?:\[[^]]*\])?")
 _LONG_DECIMAL = re.compile(r"-?\d+\.\d+")
 
 
@@ -36,7 +40,7 @@ def plain(text: str) -> str:
         text = _RAISED.sub(lambda raised: f"^{{{raised[0]}}}", text)
         text = _VULGAR.sub(lambda part: r"\frac{%s}{%s}" % _halves(part[0]), text)  # noqa: UP031
         text = unicodedata.normalize("NFKC", text).translate(_SIGNS)
-    text = _SPACE.sub(" ", _DECORATION.sub("", text.strip())).replace("{,}", ",")
+    text = _SPACE.sub(" ", _DECORATION.sub("", _TIGHT_COMMA.sub(",", text.strip())))
     text = _MIXED_NUMBER.sub(r"\1\\frac{\2}{\3}", _TIMES_X.sub(r"\\times ", text))
     text = text.replace("./", "/").replace("**", "^").replace("<=", r"\le ").replace(">=", r"\ge ")
     text = _braced(text.replace("\\%", "%").replace("\0", "\\\\")).strip().removesuffix(".")
@@ -54,6 +58,8 @@ def as_formula(text: str) -> str:
 
 def items(text: str) -> tuple[str, list[str]]:
     """The brackets around a list, if any, and its items. One value is a list of one."""
+    if column := _COLUMN.fullmatch(text):  # a vector, which is as often written in a line
+        return "()", [row.strip() for row in _ROW_END.split(column[2]) if row.strip()]
     brackets = ""
     if text[:1] in ("(", "[") and _closing(text, 0) == len(text) - 1:
         brackets, text = text[0] + text[-1], text[1:-1]
