@@ -52,6 +52,8 @@ def test_smollm3_keeps_its_layers_without_rotary_embedding_in_both_forms(
     tmp_path, monkeypatch, has_vnni
 ):
     monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: has_vnni)
+    if not has_vnni:  # so that the engine's process runs the kernels of such a processor
+        monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
     folder, rotary = (
         tiny.save_model(tmp_path / str(last), "smollm3", no_rope_layers=[1, last])
         for last in (0, 1)

@@ -27,7 +27,8 @@ class Tuning:
         """Of the converted model.
 
         Without VNNI, OpenVINO's int8 matrix product packs its weights again at every call and is
-        no faster than float32. Its 1 × 1 convolution packs them once.
+        no faster than float32. Its 1 × 1 convolution packs them once. It cannot serve every
+        processor: with AMX, which always comes with VNNI, it gives wrong results.
         """
         has_vnni = torch.cpu._is_vnni_supported()
         return "convolutions" if self.products == "rotated" and not has_vnni else self.products
