@@ -35,7 +35,8 @@ def test_training_finds_the_one_cut_that_rescues(config):
     assert all(record["rounds"][0]["kept_text"].endswith("Look!\n\n") for record in corrected)
     assert result["strategies"]["upturn"]["delta"]["low"] > 0
     assert result == json.loads((config["output"] / "result.json").read_text())
-    assert "Better. On 12 validation questions" in (config["output"] / "report.md").read_text()
+    report = (config["output"] / "report.md").read_text()
+    assert "On 12 validation questions, upturn against base: better" in report
 
 
 def test_the_result_has_its_public_fields_and_the_sets_are_disjoint(config):

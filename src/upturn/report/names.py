@@ -9,7 +9,7 @@ _MEANINGS = {
     "base": "one plain response",
     "single": "one plain response, from the first half of base's samples",
     "force": "one response, which is asked for its answer if the budget cuts it off",
-    "thinking_off": "the same with thinking off",
+    "thinking_off": "one response with thinking off",
     "confident_answer": "stops thinking once a trial answer is probable enough",
     "stable_answer": "stops thinking once several trial answers in a row agree",
     "vote": "the commonest answer of several samples",

@@ -55,8 +55,8 @@ def verdict(outcome: Outcome) -> list[str]:
     name = outcome["primary"]
     ours, rival = outcome["strategies"][name], outcome["equal_tokens"]
     said.append(
-        f"{_judgement(ours['delta'])}. On {ours['questions']} {outcome['split']} questions, {name} "
-        f"is {points(ours['delta'])} points from base."
+        f"On {ours['questions']} {outcome['split']} questions, {name} against base: "
+        f"{_judgement(ours['delta'])}, {points(ours['delta'])} points."
     )
     base = outcome["strategies"]["base"]["tokens_per_answer"]
     said[-1] += (
@@ -77,11 +77,11 @@ def verdict(outcome: Outcome) -> list[str]:
     if outcome["config"]["controls"] or len(outcome["config"].get("strategies", ())) > 1:
         said.append(
             f"At its own {rival['tokens_per_answer']:.0f} tokens an answer, the best control is "
-            f"{mix_of(rival)}. Against that: {_judgement(rival['delta']).lower()}, "
+            f"{mix_of(rival)}. Against that: {_judgement(rival['delta'])}, "
             f"{points(rival['delta'])}."
         )
     return said + caveats
 
 
 def _judgement(delta: dict[str, float]) -> str:
-    return "Better" if delta["low"] > 0 else "Worse" if delta["high"] < 0 else "Cannot tell"
+    return "better" if delta["low"] > 0 else "worse" if delta["high"] < 0 else "cannot tell"
