@@ -70,11 +70,18 @@ def test_train_evaluate_ask_and_serve(tmp_path):
     assert "France" not in (tmp_path / "log").read_text()
 
 
-@pytest.mark.parametrize("name", ["default", "paper"])
-def test_built_in_heads_load_and_name_their_pinned_models(name):
+@pytest.mark.parametrize(
+    ("name", "model", "weights"),
+    [
+        ("default", "SmolLM2-1.7B-Instruct", "model.safetensors"),
+        ("paper", "SmolLM2-1.7B-Instruct", "model.safetensors"),
+        ("thinking-paper", "SmolLM3-3B", "model-00001-of-00002.safetensors"),
+    ],
+)
+def test_built_in_heads_load_and_name_their_pinned_models(name, model, weights):
     card = SavedHeads.load(name).card
-    assert card.recipe.model.startswith("HuggingFaceTB/SmolLM2-1.7B-Instruct@")
-    assert card.training["provenance"]["reasoner"]["files_sha256"]["model.safetensors"]
+    assert card.recipe.model.startswith(f"HuggingFaceTB/{model}@")
+    assert card.training["provenance"]["reasoner"]["files_sha256"][weights]
 
 
 @pytest.mark.real
