@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint
 
 demo: .venv/.installed
-	$(BIN)/upturn demo --model HuggingFaceTB/SmolLM3-3B --max-tokens 1280
+	$(BIN)/upturn demo --model HuggingFaceTB/SmolLM3-3B
 
 test: .venv/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -1,4 +1,4 @@
-"""Whether `upturn serve` leaves ordinary chat alone, and what it adds to the first token's time.
+"""What `upturn serve` adds to the time of ordinary chat's first token.
 
     python benchmarks/chat.py --engine http://127.0.0.1:8080 --model HuggingFaceTB/SmolLM3-3B
 
@@ -21,18 +21,17 @@ PROMPTS = Path(__file__).with_name("chat_prompts.txt").read_text(encoding="utf-8
 
 
 def first_token(http, url, text, tokens):
-    """The seconds until any text, and the reply's `upturn` object if it has one."""
+    """The seconds until any text."""
     body = {"messages": [{"role": "user", "content": text}], "stream": True, "temperature": 0}
     body |= {"max_tokens": tokens, "chat_template_kwargs": {"enable_thinking": False}}
-    seconds, about, started = None, None, time.perf_counter()
+    seconds, started = None, time.perf_counter()
     with http.stream("POST", f"{url}/v1/chat/completions", json=body) as reply:
         for line in reply.raise_for_status().iter_lines():
             if line.startswith("data: {"):
                 event = json.loads(line[6:])
                 if any(choice["delta"].get("content") for choice in event["choices"]):
                     seconds = seconds or time.perf_counter() - started
-                about = event.get("upturn", about)
-    return seconds, about
+    return seconds
 
 
 def main():
@@ -41,7 +40,7 @@ def main():
     parser.add_argument("--tokens", type=int, default=6)
     args, server_flags = parser.parse_known_args()
 
-    seconds, judged = {"upturn": [], "bare": []}, []
+    seconds = {"upturn": [], "bare": []}
     # llama.cpp closes a connection after a stream, without saying so.
     http = httpx.Client(timeout=None, limits=httpx.Limits(max_keepalive_connections=0))
     with served(["--engine", args.engine, *server_flags]) as (url, _), http:
@@ -49,12 +48,10 @@ def main():
         for number, text in enumerate(PROMPTS):
             for side, address in sides[:: 1 if number % 2 else -1]:
                 first_token(http, address, "Go", 1)
-                taken, about = first_token(http, address, text, args.tokens)
-                seconds[side].append(taken)
-                judged += [text] if about and about["strategy"] != "single" else []
+                seconds[side].append(first_token(http, address, text, args.tokens))
     bare = fmean(seconds["bare"])
     added = [(ours - theirs) / bare for ours, theirs in zip(*seconds.values(), strict=True)]
-    result = {"prompts": len(PROMPTS), "judged": judged, "bare_seconds": bare}
+    result = {"prompts": len(PROMPTS), "bare_seconds": bare}
     print(json.dumps({**result, "added_share": mean_interval(added, (-1, 1e9))}))
 
 

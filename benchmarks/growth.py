@@ -38,7 +38,7 @@ def report(what, size, work):
 
 
 def replay(path):
-    Replay(read_tables([path]), orders=8).outcome(lambda _: Auto(0.005))
+    Replay(read_tables([path]), orders=8).outcome(lambda _: Auto(token_price=0.005))
 
 
 def main(folder):
@@ -54,6 +54,10 @@ def main(folder):
         settings = {"engine": engine, "max_tokens": 2 * tokens, "probe_every": every}
         with opened("confident_answer", **settings) as corrector:
             report("tokens and probes", [tokens, tokens // every], partial(corrector.ask, QUESTION))
+    for tokens in (3200, 32_000):
+        steps = tokens // len(thinker.encode(thinker.STEP))
+        with opened(engine=thinker.Thinker(steps, 10**6, varied=True)) as corrector:
+            report("tokens of auto", tokens, partial(corrector.ask, QUESTION))
     with (
         Double("vllm", thinker.Thinker()) as upstream,
         serving(opened(engine=upstream.url)) as ours,

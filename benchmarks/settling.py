@@ -18,26 +18,26 @@ from upturn.storage.table import read_tables
 
 def tokens_to_settle(sample, every):
     """Up to the probe after which its answer never changes, which only hindsight can know."""
-    settled = len(list(itertools.takewhile(lambda a: a == sample.answer, sample.probes[::-1])))
-    return min(sample.tokens, every * (len(sample.probes) - settled + 1))
+    settled = len(list(itertools.takewhile(lambda a: a == sample.answer, sample.forced[::-1])))
+    return min(sample.tokens, every * (len(sample.forced) - settled + 1))
 
 
 def changes_of_answer(sample):
-    return sum(before != after for before, after in itertools.pairwise(sample.probes))
+    return sum(before != after for before, after in itertools.pairwise(sample.forced))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", type=Path)
     rows = read_tables([parser.parse_args().table])
-    if not all(row.probe_every and row.answer for row in rows):
+    if not all(row.forced_every and row.answer for row in rows):
         parser.error("Every row needs probes and a gold answer.")
 
     needed, spent = defaultdict(int), defaultdict(int)  # by question
     signs = {"Length": lambda sample: sample.tokens, "Changes of answer": changes_of_answer}
     aurocs = {name: defaultdict(list) for name in signs}
     for row in rows:
-        needed[row.id] += sum(tokens_to_settle(sample, row.probe_every) for sample in row.samples)
+        needed[row.id] += sum(tokens_to_settle(sample, row.forced_every) for sample in row.samples)
         spent[row.id] += sum(sample.tokens for sample in row.samples)
         for name, sign in signs.items():
             scored = [(-sign(sample), sample.answer == row.answer) for sample in row.samples]

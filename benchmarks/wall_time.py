@@ -25,7 +25,7 @@ def timed(heads, strategy, questions):
     with Corrector.from_pretrained(
         heads, strategy=name, store=False, short_answer=True, **settings
     ) as corrector:
-        corrector.asked_for("thinking_off", None).ask("What is 1 + 1?")  # loads the engine
+        corrector.asked_for("thinking_off").ask("What is 1 + 1?")  # loads the engine
         start = time.perf_counter()
 
         def answer(question):

@@ -6,7 +6,7 @@ def test_stored_samples_at_the_start_do_not_shorten_the_time_left():
     meter = Meter()
     pace = Pace(1000, meter)
     meter.count(free=899)
-    assert pace.status(1) == (899, "time left not known yet")
+    assert pace.status(1) == (899, "0 tokens, time left not known yet")
     meter.count(tokens=100, work=1)
     pace.status(50)
     meter.count(tokens=1000, work=10)

@@ -58,12 +58,12 @@ def post(client, text=QUESTION, **fields):
 
 
 def test_a_request_picks_its_effort_or_a_built_in_strategy_and_gets_an_exact_account(model):
-    engine = Thinker(wrong_at_once=1, in_segments=True)
+    engine = Thinker(in_segments=True)
     with served(model, engine) as client:
-        efforts = ("low", "medium", "high", "unheard of")
+        efforts = ("none", "medium", "high", "unheard of")
         replies = [create(client, QUESTION, reasoning_effort=each, seed=1) for each in efforts]
-        low, medium, high, other = (reply.usage.completion_tokens for reply in replies)
-        assert low <= medium == other < high and low + medium + high + other == engine.produced
+        none, medium, high, other = (reply.usage.completion_tokens for reply in replies)
+        assert none < medium == other < high and none + medium + high + other == engine.produced
         voted = create(client, "Tell me a story.", {"strategy": "vote"}, reasoning_effort="low")
         assert (voted.upturn["confidence"], len(voted.upturn["candidates"])) == (1, 4)
         assert voted.upturn["usage"]["generated_tokens"] == voted.usage.completion_tokens
@@ -134,7 +134,7 @@ def test_fields_at_their_neutral_value_are_ours(upstream, fields):
 
 
 def test_tiny_values_are_greedy_and_a_budget_is_clamped_to_the_context(model):
-    with served(model, engine := Thinker()) as client:
+    with served(model, engine := Thinker(), {"strategy": "single"}) as client:
         for fields in ({"temperature": 1e-50}, {"top_p": 0}, {"top_p": 1e-50}):
             assert post(client, "Hi", **fields).status_code == 200
             assert engine.requests[-1].sampling.temperature == 0
@@ -223,15 +223,15 @@ def test_a_url_alone_gives_the_model_and_its_context(model):
     with Double("vllm", Thinker()) as server:
         server.listing = {"root": str(model)}
         with open_corrector(engine=server.url) as corrector:
-            assert (corrector.name, corrector.models.recipe.max_tokens) == ("auto", 256)
+            assert (corrector.name, corrector.models.reasoner.context) == ("auto", 512)
             assert corrector.ask(QUESTION).answer == "42"
 
 
 def test_a_holdout_is_answered_plainly_and_both_groups_are_measured(model, tmp_path):
     log = tmp_path / "questions.jsonl"
-    with served(model, Thinker(), holdout=0.5, log_questions=log) as client:
+    with served(model, Thinker(in_segments=True), holdout=0.5, log_questions=log) as client:
         replies = [create(client, f"What is {number} + 7?") for number in range(80)]
-        create(client, "Hello"), create(client, QUESTION, {"strategy": "vote"})
+        create(client, QUESTION, {"enabled": False}), create(client, QUESTION, {"strategy": "vote"})
         proof = httpx.get(f"{client.url}/holdout").json()
         metrics = httpx.get(f"{client.url}/metrics").text
     held = [r.usage.completion_tokens for r in replies if r.upturn["reason"] == "holdout"]
@@ -282,7 +282,10 @@ def test_a_backlog_of_events_does_not_keep_the_server_from_hearing_anything_else
 def test_a_client_that_stops_reading_counts_and_cannot_hold_up_a_shutdown(model):
     body = {"messages": [{"role": "user", "content": "Hi"}], "stream": True, "n": 8}
     body = json.dumps({**body, "max_tokens": 8000})
-    with served(model, engine := Thinker(steps=190)) as client, socket.socket() as stalled:
+    with (
+        served(model, engine := Thinker(steps=190), {"strategy": "single"}) as client,
+        socket.socket() as stalled,
+    ):
         stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
         stalled.connect(("127.0.0.1", httpx.URL(client.url).port))
         head = f"Host: x\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"

@@ -1,4 +1,4 @@
-"""Trace tables: reading them, replaying strategies over them, and fitting `auto`."""
+"""Trace tables: reading them, replaying strategies over them, and calibrating `auto`."""
 
 import gzip
 import json
@@ -17,12 +17,12 @@ from upturn import Decision, InputError
 from upturn.evaluation.curves import Point, saving, upper_hull
 from upturn.evaluation.replay import Outcome, Replay
 from upturn.experiment import replay as work
-from upturn.method.rule import Rule
+from upturn.method.thresholds import THRESHOLDS, Calibration
 from upturn.storage import table
 from upturn.storage.table import Row, read_tables
 from upturn.strategies.auto import Auto
 from upturn.strategies.choose import Choice
-from upturn.training.rule import RuleFitter
+from upturn.training.calibration import calibration_of
 
 
 def sample(answer, tokens, *probes):
@@ -77,55 +77,86 @@ def test_each_strategy_pays_for_what_it_read_and_for_its_probes():
 def test_auto_trusts_the_shorter_trace_and_drops_one_that_runs_long():
     short, long = sample("1", 900, "0"), sample("2", 5000, *"000000000")
     assert once("auto", long, short, token_price=1e-5) == (1, 5900)
-    assert once("auto", short, long, token_price=1e-5) == (1, 900 + 1500 + 10)
+    assert once("auto", short, long, token_price=1e-5) == (1, 900 + 1000 + 10)
 
 
-def probed(*probes, answer="9"):
-    """A thinking trace with a probe, (answer, confidence), after each 160 tokens."""
-    logprobs = [[math.log(confidence)] for _, confidence in probes]
-    whole = sample(answer, 160 * len(probes) + 100, *(said for said, _ in probes))
-    return {**whole, "probe_logprobs": [*logprobs, None], "probe_tokens": [0] * (len(probes) + 1)}
-
-
-def decide(thought, quick=(), **style):
-    """The answer and the tokens of a rule that takes every step on offer."""
-    rule = Rule(styles=[{"price": 1, "quick_drafts": len(quick), "doubt": 0.003, **style}])
-    table = [Row(**row(thought, quick=quick, probe_every=160, budget=1600))]
-    [(_, episode, _)] = Replay(table, 1).episodes()
-    return episode.run(Auto(1e-9, rule)).trace.answer, episode.spent
+def probed(*probes, answer="9", closes=True, **more):
+    """An open probe, (answer, confidence), after each 1,000 tokens. The reply has 100."""
+    count = len(probes)
+    return {
+        "answer": answer,
+        "tokens": 1000 * count + 600,
+        "thinking_tokens": 1000 * count + 500,
+        "probe_at": [1000 * (n + 1) for n in range(count)],
+        "probes": [said for said, _ in probes],
+        "probe_tokens": [5] * count,
+        "probe_logprobs": [[math.log(confidence)] for _, confidence in probes],
+        "probe_closes": [closes] * count,
+        **more,
+    }
 
 
 def test_equal_probes_add_up_but_count_for_less_than_independent_ones():
-    assert decide(probed(("1", 0.998), ("2", 0.5))) == ("1", 160)
-    assert decide(probed(("1", 0.99), ("1", 0.99), ("2", 0.5))) == ("1", 320)
-    assert decide(probed(("2", 0.99), ("1", 0.99), ("2", 0.5))) == ("9", 580)
-    assert decide(probed(*[("1", 0.9)] * 8)) == ("9", 1380)
+    assert once("auto", probed(("1", 0.999), ("2", 0.5))) == (1, 1000 + 5 + 100)
+    assert once("auto", probed(("1", 0.99), ("1", 0.99), ("2", 0.5))) == (1, 2000 + 10 + 100)
+    assert once("auto", probed(("2", 0.99), ("1", 0.99), ("2", 0.5))) == (0, 3600 + 15)
+    assert once("auto", probed(*[("1", 0.9)] * 7)) == (0, 7600 + 35)
 
 
-def test_a_probe_that_seconds_a_quick_draft_needs_less_confidence():
-    quick = [sample("1", 50), sample("2", 50)]
-    assert decide(probed(("3", 0.8), ("2", 0.4), ("2", 0.8), ("3", 0.8)), quick) == ("2", 580)
+def test_a_probe_counts_only_as_far_as_the_model_would_end_its_thinking():
+    assert once("auto", probed(("1", 0.999), closes=False)) == (0, 1605)
+    assert once("auto", probed(("1", 0.999), probe_after_logprobs=[[-0.1]])) == (0, 1605)
+    assert once("auto", probed(("1", 0.999), closes=None)) == (1, 1105)
 
 
-def test_a_short_reach_ends_the_thinking_and_drops_a_quick_draft_that_runs_on():
-    unsure = probed(*[("1", 0.5)] * 9)
-    assert decide(unsure, reach=0.5) == ("1", 800)
-    assert decide(unsure, [sample("2", 1500), sample("2", 50)], reach=0.5) == ("1", 800 + 800)
+def test_a_trace_that_is_wound_up_is_charged_a_reply():
+    cut = probed(("2", 0.5), answer=None, cut_off=True, forced=["3", "4", "5", "1"])
+    assert once("auto", cut, probed(), tolerance=0) == (1, 1600 + 100)
+    whole = probed(("2", 0.5), forced=["3", "1", "5", "9"])
+    assert once("auto", whole, tolerance=0, thinking_budget=1200) == (1, 1000 + 100)
+    assert once("auto", whole, tolerance=0, thinking_budget=1500) == (0, 1600)
 
 
-@pytest.mark.parametrize("tells", [True, False])
-def test_a_fit_uses_checks_only_if_they_tell_right_from_wrong(tells):
-    rng = random.Random(0)
+def misled(count, every, confidence, **more):
+    """One in `every` has a wrong probe of this confidence. All are then right at 0.9999."""
+    first = [("2", confidence) if n % every == 0 else ("1", 0.9) for n in range(count)]
+    samples = [probed(each, ("1", 0.9999), answer="1") for each in first]
+    return [Row(**row(each, name=f"{n:03}", **more)) for n, each in enumerate(samples)]
 
-    def quick():
-        right = rng.random() < 0.7
-        doubt = rng.uniform(0.01, 0.05) * (4 if tells and not right else 1)
-        return {**sample("1" if right else "2", 300), "check": 1 - doubt}
 
-    rows = [Row(**row(sample("1", 2000), name=str(n), quick=[quick()])) for n in range(80)]
-    scale = RuleFitter(rows).fit().check
-    assert (scale is not None) == tells
-    assert not scale or scale.chance_of_right(0.85) < 0.5 < scale.chance_of_right(0.98)
+def test_a_calibration_goes_below_the_safe_threshold_only_on_enough_evidence():
+    safe = Calibration().threshold(0.02)
+    assert calibration_of(misled(40, 1000, 0.5)).threshold(0.02) == safe
+    assert calibration_of(misled(100, 1000, 0.5)).threshold(0.02) == min(THRESHOLDS)
+    assert 3 < calibration_of(misled(100, 10, 0.95)).threshold(0.02) < 3.3
+    assert calibration_of(misled(100, 10, 0.95)).threshold(0.2) == min(THRESHOLDS)
+    assert 11.5 < calibration_of(misled(40, 10, 0.99999)).threshold(0.02) < 12.5
+    assert calibration_of([Row(**each) for each in invented(100)]) is None
+
+
+@given(st.integers(0, 300), st.data(), st.floats(0, 0.99), st.floats(0, 0.99))
+def test_a_lower_tolerance_never_stops_sooner(traces, data, first, second):
+    counts = st.fixed_dictionaries({each: st.integers(0, traces // 9) for each in THRESHOLDS[::6]})
+    calibration = Calibration(traces=traces, changed=data.draw(counts))
+    strict, loose = (calibration.threshold(t) or math.inf for t in sorted((first, second)))
+    assert strict >= loose and calibration.threshold(0) is None
+
+
+def test_replay_reports_changed_answers_and_names_what_a_table_cannot_serve(
+    upturn_command, tmp_path
+):
+    rows = [each.model_dump(exclude_defaults=True) for each in misled(20, 10, 0.999)]
+    path = saved(tmp_path / "open.jsonl", rows)
+    _, output, _ = upturn_command("replay", path, "--strategy=auto", "--tolerance=0.02", "--json")
+    point = json.loads(output)
+    assert (point["accuracy"], point["changed"]) == (0.9, pytest.approx(0.1))
+    assert point["tokens"] == 0.1 * 1105 + 0.9 * 2110
+    assert point["tokens_saved"] == pytest.approx(1 - point["tokens"] / 2600)
+    assert point["changed_interval"]["high"] > 0.1
+    assert "force, which needs forced answers" in upturn_command("replay", path)[1]
+    for flags in (["--strategy=confident_answer"], ["--strategy=auto", "--effort=low"]):
+        status, _, errors = upturn_command("replay", path, *flags)
+        assert status == 2 and "forced answers along a trace, which this table lacks" in errors
 
 
 def test_a_strategy_that_needs_text_or_more_samples_is_told_so():
@@ -153,32 +184,22 @@ def test_no_point_lies_above_the_hull(places):
 
 def test_a_saving_is_the_ratio_of_tokens_at_equal_accuracy():
     def curve(*places):
-        return [Point("", {}, Outcome(np.full(3, y), np.full(3, x))) for x, y in places]
+        return [
+            Point("", {}, Outcome(*(np.full(3, each) for each in (y, x, 0, x)))) for x, y in places
+        ]
 
     rival = curve((10, 0.5), (500, 0.55), (110, 0.6))
     assert saving(curve((5, 0.5), (55, 0.6)), rival)["mean"] == pytest.approx(2)
     assert saving(curve((5, 0.5), (30, 0.55)), rival)["levels"] == pytest.approx([2, 0, 0])
 
 
-def test_a_fit_learns_that_short_traces_are_not_to_be_trusted():
-    rows = [Row(**each) for each in invented(60, wrong_is_longer=0.4)]
-    rule = RuleFitter(rows).fit()
-    assert rule.length_power == 0 and Rule.checked(json.loads(rule.model_dump_json())) == rule
-    others = Replay([Row(**each) for each in invented(60, seed=1, wrong_is_longer=0.4)], 8)
-
-    def worth(rule):
-        outcome = others.outcome(lambda _: Auto(0.02, rule))
-        return (outcome.accuracy - 0.02 * outcome.tokens / 1000).mean()
-
-    assert worth(rule) > worth(Rule()) + 0.03
-
-
-def test_no_question_meets_a_rule_that_was_fitted_on_it(monkeypatch):
-    monkeypatch.setattr(RuleFitter, "fit", lambda self, ids=None: ids or "all")
-    rows = [Row(**each, model=model) for each in invented(7) for model in "ab"]
-    rules = work.held_out_rules(rows, [*(each.id for each in rows), "new"])
-    assert all(each.id not in rules(each.id) and len(rules(each.id)) >= 5 for each in rows)
-    assert rules("new") == "all"
+def test_each_model_meets_its_own_calibration_which_has_not_seen_the_question():
+    rows = [*misled(10, 1000, 0.95, model="a"), *misled(10, 1, 0.95, model="b")]
+    calibrations = work.held_out_calibrations(rows, [*(each.id for each in rows), "new"])
+    found = [calibrations(each) for each in rows]
+    assert {each.traces for each in found} == {8}
+    assert [each.changed[2.0] for each in found] == [0, 1, 1, 1, 1, 0, 1, 1, 1, 1, *[8] * 10]
+    assert calibrations(Row(**row(sample("1", 5), name="new", model="c"))).traces == 20
 
 
 def test_the_command_gives_curves_and_a_plot_with_no_torch(tmp_path):
@@ -195,7 +216,7 @@ def test_the_command_gives_curves_and_a_plot_with_no_torch(tmp_path):
     assert len(auto) >= 8 and auto[-1]["accuracy"] > single["accuracy"]
     assert all(p["accuracy_interval"]["low"] <= p["accuracy"] for p in points)
     assert {point["questions"] for point in points} == {12}
-    assert b"times the tokens of the fitted auto" in done.stderr
+    assert b"times the tokens of auto" in done.stderr
     assert "adaptive_vote" in (tmp_path / "p.svg").read_text()
 
 
@@ -221,8 +242,10 @@ def test_a_table_with_no_gold_is_held_to_its_own_vote(upturn_command, tmp_path):
         (row(name="b"), "line 2: samples"),
         (row(sample("1", -5), name="b"), "line 2: samples.0.tokens"),
         (row(sample("1", 900, "1"), name="b", probe_every=None), "line 2: row: probes need"),
-        ({"format_version": 2, "traces": []}, "newer upturn"),
+        ({"format_version": 3, "traces": []}, "newer upturn"),
         (row(sample("1", 5)), "line 2 has the id and the model of"),
+        (row({**sample("1", 9), "probe_at": [1, 2]}, name="b"), "probe_at must have one value"),
+        (row({**sample("1", 9), "thinking_tokens": 10}, name="b"), "cannot be above tokens"),
         ("x" * 2000, "line 2: a line may have 1,000"),
     ],
 )
@@ -251,8 +274,21 @@ def test_a_table_of_the_first_format_still_replays():
     assert (outcome.accuracy[0], outcome.tokens[0]) == (1, 320 + 3 + 2)
 
 
-def test_on_published_traces_the_unfitted_rule_beats_the_adaptive_vote(shared):
+def test_on_published_traces_autos_vote_beats_the_adaptive_vote(shared):
     replay = Replay(read_tables([shared / "data/traces/probed_aime24.jsonl.gz"]), orders=6)
     given = {"auto": {}, "adaptive_vote": {"min_confidence": 0.85}}
     curves = {name: work.curve(replay, Choice.of(name), given[name]) for name in given}
     assert work.comparison(curves)["mean"] > 1.2
+
+
+@pytest.mark.parametrize(("name", "fitted_share"), [("open_qwen3", 0.72), ("open_r1", 0.8)])
+def test_on_published_traces_the_default_keeps_to_its_tolerance(shared, name, fitted_share):
+    rows = read_tables([shared / f"data/traces/{name}.jsonl.gz"])
+    replay, auto = Replay(rows, 3), Choice.of("auto")
+    full = replay.outcome(lambda _: Auto(tolerance=0))
+    fitted = work.held_out_calibrations(rows, replay.ids)
+    for calibrations, share in ((work.unfitted, 0.8), (fitted, fitted_share)):
+        [point] = work.curve(replay, auto, {"tolerance": 0.02}, calibrations)
+        found = point.record()
+        assert found["accuracy"] > full.accuracy.mean() - 0.01 and found["changed"] <= 0.02
+        assert found["tokens"] <= share * full.tokens.mean()

@@ -22,8 +22,6 @@ import upturn
 from upturn import Corrector, Decision, EngineError, InputError
 from upturn.config import STRATEGIES
 from upturn.engines.protocol import Sampling
-from upturn.method.rule import CheckScale, Rule
-from upturn.strategies.auto import Auto
 from upturn.strategies.choose import allowance_of
 
 QUESTION, RIGHT = "What is 35 + 7?", "42"
@@ -34,7 +32,9 @@ def ask(model, strategy, engine=None, question=QUESTION, **settings):
     settings = {"store": False, **settings}
     with Corrector.for_model(model, strategy, engine=engine or Thinker(), **settings) as corrector:
         response = corrector.ask(question)
-        allowance = allowance_of(corrector.strategy, corrector.models.recipe.max_tokens)
+        allowance = allowance_of(
+            corrector.strategy, corrector.models.reasoner.budget(response.prompt_ids)
+        )
     assert response.usage.generated_tokens <= (allowance or float("inf"))
     return response
 
@@ -97,12 +97,10 @@ def test_deers_own_cue_and_dynasors_run_of_equal_probes(model):
     assert [probe["answer"] == RIGHT for probe in response.probes][-3:] == [False, True, True]
 
 
-@pytest.mark.parametrize("strategy", sorted({*NO_HEADS} - {"single"}))
+@pytest.mark.parametrize("strategy", sorted({*NO_HEADS} - {"single", "auto"}))
 def test_a_trace_that_is_cut_off_is_forced_to_answer(model, strategy):
     engine = Thinker(sure_after=99, wrong_at_once=1)
-    response = ask(
-        model, strategy, engine, max_tokens=20 if strategy in ("auto", "thinking_off") else 150
-    )
+    response = ask(model, strategy, engine, max_tokens=20 if strategy == "thinking_off" else 150)
     assert response.answer and response.finish_reason == "stop"
     assert response.text.endswith("}$")
     assert ask(model, "single", engine, max_tokens=150).answer is None
@@ -117,16 +115,11 @@ def test_votes_count_equal_answers_as_one_and_stop_when_the_lead_is_safe(tiny_mo
     assert (len(response.candidates), response.confidence) == (4, 1 - 0.5**5)
 
 
-def test_auto_thinks_only_when_quick_answers_disagree(model):
-    easy = ask(model, "auto")
-    assert [(each.thinking, each.answer) for each in easy.candidates] == [(False, RIGHT)] * 2
-    hard = ask(model, "auto", Thinker(wrong_at_once=1))
-    assert hard.answer == RIGHT and hard.text.startswith(f"<think>\n{STEP}")
-    assert not any(each.ending == "finished" and each.thinking for each in hard.candidates)
+def test_a_check_is_one_token_in_a_new_turn(model):
+    def checking(episode):
+        quick = episode.draft(thinking=False).finish()
+        return Decision(quick, confidence=episode.check(quick))
 
-
-def test_a_check_is_one_token_in_a_new_turn_and_settles_a_draft_that_it_backs(model):
-    checking = Auto(0.3, Rule(check=CheckScale(constant=-2, slope=1.5)))
     response = ask(model, checking, engine := Thinker())
     [only] = response.candidates
     assert (only.answer, only.check) == (RIGHT, pytest.approx(0.99))
@@ -134,11 +127,7 @@ def test_a_check_is_one_token_in_a_new_turn_and_settles_a_draft_that_it_backs(mo
     asked = thinker.decode(engine.requests[-1].prompt_ids)
     assert f"{response.text}<|im_end|>\n<|im_start|>user\nIs your final" in asked
     assert asked.endswith(thinker.SKIPPED)
-
-    doubted = ask(model, checking, Thinker(wrong_at_once=1, knows=True))
-    assert doubted.answer == RIGHT and doubted.candidates[0].check == pytest.approx(0.6)
-    blind = ask(model, checking, Thinker(logprobs=False))
-    assert [each.check for each in blind.candidates] == [None, None]
+    assert ask(model, checking, Thinker(logprobs=False)).confidence is None
 
 
 @pytest.mark.parametrize(
@@ -158,30 +147,6 @@ def test_a_check_reads_a_yes_or_a_no_and_nothing_else(model, reply, chance):
     assert ask(model, strategy, Replying()).confidence == (chance and pytest.approx(chance))
 
 
-def test_auto_spends_more_at_a_lower_price_and_gives_up_when_answers_scatter(model):
-    def spent(price):
-        engine = Thinker(steps=90, wrong=1, wrong_at_once=1, sure_after=99)
-        response = ask(model, "auto", engine, token_price=price)
-        return response.usage.generated_tokens, response.reason
-
-    (least, _), (middle, reason), (most, _) = map(spent, (10, 0.05, 0))
-    assert least < middle < most and reason == "gave_up"
-
-
-def test_auto_starts_greedily_on_a_model_that_does_not_think(tiny_model):
-    engine = ScriptedEngine()
-    ask(tiny_model, "auto", engine, question="Add 35 and 7.")
-    assert [request.sampling.temperature for request in engine.requests[:2]] == [0, 0.7]
-    assert engine.requests[0].max_tokens == 512 // 2
-
-
-def test_auto_with_heads_inserts_their_turn(tiny_heads):
-    settings = {"engine": ScriptedEngine(), "strategy": "auto", "effort": "high"}
-    with Corrector.from_pretrained(tiny_heads, **settings) as corrector:
-        response = corrector.ask("Add 100 and 7.")
-    assert response.candidates[1].action == "turn" and response.usage.encoder_tokens
-
-
 def test_a_strategy_can_close_the_thinking_or_insert_a_turn(model):
     def after_one_stretch(how):
         def strategy(episode):
@@ -196,15 +161,18 @@ def test_a_strategy_can_close_the_thinking_or_insert_a_turn(model):
         )
 
 
-def test_with_no_heads_the_model_sets_the_budget_and_the_sampling(model, tmp_path):
+def test_with_no_heads_the_context_is_the_budget_and_the_makers_set_the_sampling(model, tmp_path):
     folder = shutil.copytree(model, tmp_path / "model")
     published = json.loads((folder / "generation_config.json").read_text())
     published |= {"do_sample": True, "temperature": 0.6, "top_p": 0.9}
     (folder / "generation_config.json").write_text(json.dumps(published))
-    for thinking, budget in ((None, 3072), (False, 1024)):
-        ask(folder, "single", engine := Thinker(), thinking=thinking)
-        [request] = engine.requests
-        assert (request.max_tokens, *vars(request.sampling).values()) == (budget, 0.6, 0, 0.9)
+    engine = Thinker(steps=150)
+    engine.info = replace(engine.info, reserves_budget=True)
+    response = ask(folder, "single", engine)
+    assert (response.answer, len(response.original_ids) > 6000) == (RIGHT, True)
+    assert {request.sampling for request in engine.requests} == {Sampling(0.6, 0, 0.9)}
+    # Such an engine is never asked to set aside room for far more than has been written.
+    assert [request.max_tokens for request in engine.requests[:2]] == [2048, 2048]
 
 
 def test_a_request_with_no_short_answer_gets_one_plain_generation(model):
@@ -238,7 +206,7 @@ def test_an_archive_carries_a_stopped_trace_and_other_budgets(model, tmp_path, m
 
 models_that_err = st.fixed_dictionaries(
     {
-        "steps": st.integers(0, 12),
+        "steps": st.integers(0, 14),
         "sure_after": st.integers(0, 14),
         "wrong": st.sampled_from([0, 0.5, 1]),
         "wrong_at_once": st.sampled_from([0, 0.5, 1]),
@@ -249,7 +217,7 @@ models_that_err = st.fixed_dictionaries(
 
 @pytest.mark.parametrize("strategy", NO_HEADS)
 @settings(max_examples=6)
-@given(models_that_err, st.integers(30, 600), st.integers(1, 50))
+@given(models_that_err, st.integers(30, 1200), st.integers(1, 50))
 def test_the_account_is_exact_and_no_decision_depends_on_how_tokens_arrive(
     model, strategy, traits, budget, chunk
 ):
@@ -289,8 +257,8 @@ def test_eval_compares_strategies_on_shared_samples_and_gold_changes_nothing(mod
     result, written = evaluate("true", sums(3), engine := Thinker(wrong=0.3, in_segments=True))
     figures = result["strategies"]
     assert (result["primary"], result["provenance"]["encoder"]) == ("auto", None)
-    assert figures["auto"]["tokens_per_answer"] < figures["confident_answer"]["tokens_per_answer"]
-    assert figures["confident_answer"]["tokens_per_answer"] < figures["base"]["tokens_per_answer"]
+    for name in ("auto", "confident_answer"):
+        assert figures[name]["tokens_per_answer"] < figures["base"]["tokens_per_answer"]
     assert figures["confident_answer"]["probe_tokens"] > figures["confident_answer"]["fixed"] == 0
     asked = [(request.prompt_ids, *request.samples) for request in engine.requests]
     assert sum(not request.urgent for request in engine.requests) == len(
@@ -333,7 +301,8 @@ def test_the_manuals_own_strategy_runs_under_ask_and_eval(
         (["--strategy", "correct"], "needs heads"),
         (["--strategy", "vote", "--effort", "low"], "effort is not read by vote"),
         (["--strategy", "single", "--token-price", 1], "token_price is not read"),
-        (["--effort", "low", "--token-price", 1], "one dial"),
+        (["--tolerance", 1], "tolerance"),
+        (["--thinking-budget", -1], "thinking_budget"),
         (["--effort", "utmost"], "effort"),
         (["--token-price", -1], "token_price"),
     ],
@@ -346,7 +315,7 @@ def test_bad_input_gets_status_2_and_its_cause(upturn_command, tiny_model, flags
 
 def test_too_many_probes_are_refused_before_any_token(model):
     with pytest.raises(InputError, match="2,048 probes"):
-        ask(model, "stable_answer", engine := Thinker(), probe_every=1)
+        ask(model, "stable_answer", engine := Thinker(), probe_every=1, max_tokens=3000)
     assert not engine.requests
 
 
@@ -363,7 +332,7 @@ def test_the_server_runs_a_strategy_with_no_heads(model):
         reply = create(client, QUESTION, seed=1)
         assert reply.usage.completion_tokens == engine.produced
         content = reply.choices[0].message.content
-        assert content == "The final answer is $\\boxed{42}$"
+        assert content == "So the answer is 42."
         assert streamed(create(client, QUESTION, seed=1, stream=True)) == content
         assert (reply.upturn["strategy"], reply.upturn["answer"]) == ("auto", RIGHT)
 
@@ -384,7 +353,7 @@ def test_an_embedded_engine_probes_beside_a_trace_from_its_cached_keys(model, en
 
 
 def test_the_demo_sets_auto_beside_single_and_shows_a_turn(upturn_command, model):
-    with Double("vllm", Thinker()) as server:
+    with Double("sglang", Thinker()) as server:
         server.context = 8192
         status, output, _ = upturn_command("demo", "--model", model, "--engine", server.url)
     assert status == 0 and output.count("Resolve this concisely.") == 1
@@ -394,13 +363,13 @@ def test_the_demo_sets_auto_beside_single_and_shows_a_turn(upturn_command, model
 
 def test_one_eval_compares_settings_and_budgets_on_one_trace_a_question(model, tmp_path):
     names = ["force@max_tokens=200", "force", "stable_answer@probe_every=160@agreeing_probes=2"]
-    names += ["auto@token_price=99", "auto"]
+    names += ["auto@thinking_budget=300", "auto"]
     config = {"model": model, "test_data": write_rows(tmp_path / "sums.jsonl", sums(2))}
     config |= {"evaluation_group": 1, "base_samples": 1, "effort": "high", "output": tmp_path / "r"}
     result = upturn.evaluate({**config, "strategies": names}, engine=(engine := Thinker()))
     tokens = {name: own["tokens_per_answer"] for name, own in result["strategies"].items()}
     assert 200 < tokens[names[0]] < tokens[names[2]] < tokens["force"] == tokens["base"]
-    assert tokens["auto@token_price=99"] < tokens["auto"]
+    assert tokens["auto@thinking_budget=300"] < tokens["auto"]
     assert not any(name.startswith("auto") for name in result["equal_tokens"]["control"])
     for name, ours in result["head_to_head"].items():
         accuracies = [result["strategies"][each]["accuracy"] for each in ("auto", name)]
@@ -412,7 +381,7 @@ def test_one_eval_compares_settings_and_budgets_on_one_trace_a_question(model, t
     assert sum(0 in r.samples for r in drafts) == result["strategies"]["base"]["responses"] == 2
     for name, cause in {
         "force@effort=low": "not read by force",
-        "force@max_tokens=9999": "above base's",
+        "force@max_tokens=9999": "above the run's",
         "auto@efort=low": "efort: no such setting",
     }.items():
         with pytest.raises(InputError, match=cause):

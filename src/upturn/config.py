@@ -182,7 +182,7 @@ class Recipe(Correction):
     template_options: dict[str, Any] = {}
     prompt_suffix: str = ""
     extractor: Literal["box", "final", "whole"] = "final"
-    max_tokens: Count = 320
+    max_tokens: Count | None = 320  # None leaves a response all that the context has
     temperature: float = Field(0.7, ge=0)
     top_k: int = Field(20, ge=0)
     top_p: float = Field(0.95, gt=0, le=1)
@@ -206,7 +206,9 @@ class Recipe(Correction):
 class Tactics(Settings):
     """The strategies' own settings. Where one is None, each strategy has its default."""
 
-    effort: Literal["low", "medium", "high"] | None = None
+    effort: Literal["minimal", "low", "medium", "high"] | None = None
+    tolerance: Annotated[float, Field(ge=0, lt=1)] | None = None
+    thinking_budget: Annotated[int, Field(ge=0)] | None = None
     samples: Annotated[int, Field(ge=1, le=1024)] | None = None
     min_confidence: Annotated[float, Field(ge=0, le=1)] | None = None
     probe_every: Count | None = None
@@ -274,6 +276,7 @@ class Config(Recipe, Tactics, Runtime):
     rescue_rollouts: int = Field(64, ge=0)
     evaluation_group: Count = 2
     base_samples: Count | None = None
+    base_max_tokens: Count | None = None
     variants: dict[Annotated[str, Field(pattern=r"^upturn_\w+$")], dict[str, Any]] = {}
     primary: str = "upturn"
     controls: tuple[str, ...] = ()

@@ -20,9 +20,9 @@ from upturn.sampling.models import Models
 from upturn.sampling.reasoner import Prompt
 from upturn.sampling.recent import RecentDrafts
 from upturn.sampling.trace import Trace
+from upturn.storage.calibration import SavedCalibration, calibration_for
 from upturn.storage.heads import SavedHeads
-from upturn.storage.locate import is_rule
-from upturn.storage.rule import SavedRule
+from upturn.storage.locate import is_calibration
 from upturn.strategies.auto import Auto
 from upturn.strategies.choose import Choice, allowance_of, strategy_settings
 from upturn.strategies.correct import Correct
@@ -48,7 +48,7 @@ class Corrector:
         self.strategy = strategy or Choice.of("correct").make({}, trained, models.recipe)
         self.name = name
         self.short_answer: bool | None = None  # unless set, decided for each question
-        self._saved: SavedHeads | SavedRule | None = None
+        self._saved: SavedHeads | SavedCalibration | None = None
         self._settings: dict[str, Any] = {}  # of the strategies
         self._recent = RecentDrafts()
 
@@ -84,9 +84,9 @@ class Corrector:
         Without the `store`, nothing is reused and nothing is written to disk. Unless it is named,
         the `strategy` is `auto` for heads from `calibrate`, and `correct` for any others.
         """
-        if is_rule(heads) and strategy != "correct":
+        if is_calibration(heads) and strategy != "correct":
             return cls._open(
-                SavedRule.load(heads), strategy or "auto", engine, seed, store, settings
+                SavedCalibration.load(heads), strategy or "auto", engine, seed, store, settings
             )
         saved = SavedHeads.load(heads)
         return cls._open(saved, strategy or "correct", engine, seed, store, settings)
@@ -94,7 +94,7 @@ class Corrector:
     @classmethod
     def _open(
         cls,
-        saved: SavedHeads | SavedRule | None,
+        saved: SavedHeads | SavedCalibration | None,
         strategy: str | Strategy,
         engine: str | Engine,
         seed: int,
@@ -111,14 +111,13 @@ class Corrector:
         price = None if corrects else taken(["token_price"]).get("token_price")
         values = strategy_settings([choice], tactics, price)
         warn_of_unread(settings, choice.name, corrects, has_heads=isinstance(saved, SavedHeads))
-        heads = rule = None
+        heads = None
         if isinstance(saved, SavedHeads):
             models, heads = Models(saved.card.recipe.but(settings), runtime), saved.heads
             models.check_heads(saved, models.recipe)
         else:
             models = Models.without_heads(settings, runtime, saved)
-            rule = saved.rule if saved else None
-        made = choice.make(values, TrainedHeads(heads) if heads else None, models.recipe, rule)
+        made = _made(choice, values, models, saved)
         corrector = cls(
             models.connect(None if isinstance(engine, str) else engine, store),
             heads,
@@ -136,7 +135,7 @@ class Corrector:
         saved, changes = self._saved, {"recipe": self.models.recipe}
         if saved is None:
             raise InputError("Only a corrector made by from_pretrained can be saved.")
-        if isinstance(saved, SavedRule):
+        if isinstance(saved, SavedCalibration):
             saved.model_copy(update=changes).save(Path(folder))
         else:
             SavedHeads(saved.heads, saved.card.model_copy(update=changes)).save(Path(folder))
@@ -177,7 +176,9 @@ class Corrector:
             rollout = self.models.reasoner.given(prompt.ids, given)
             rollout = self._recent.with_logprobs(rollout, self.models)
         same = same or self.models.verifier.same
-        return Episode(self.models, prompt, same, order, rollout, observer, limit)
+        return Episode(
+            self.models, prompt, same, order, rollout, observer, limit, self.short_answer
+        )
 
     def respond(self, episode: Episode) -> tuple[Response, Trace]:
         """The response, and the trace that it is."""
@@ -232,15 +233,12 @@ class Corrector:
             strategy = replace(strategy, threshold=models.recipe.threshold)
         return self.but(models=models, strategy=strategy)
 
-    def asked_for(self, name: str | None, effort: str | None) -> Self:
-        """With another built-in strategy, or another effort where its strategy has one."""
-        if not (name or (effort and isinstance(self.strategy, Auto))):
+    def asked_for(self, name: str | None, **settings: Any) -> Self:
+        """With another built-in strategy, or other settings where its strategy is `auto`."""
+        if not (name or (settings and isinstance(self.strategy, Auto))):
             return self
         choice = Choice.built_in(name or "auto")
-        settings = {**self._settings, **({"effort": effort} if effort else {})}
-        heads = TrainedHeads(self.heads) if self.heads else None
-        rule = self._saved.rule if isinstance(self._saved, SavedRule) else None
-        made = choice.make(settings, heads, self.models.recipe, rule)
+        made = _made(choice, {**self._settings, **settings}, self.models, self._saved)
         return self.but(strategy=made, name=choice.name)
 
     def close(self) -> None:
@@ -253,8 +251,21 @@ class Corrector:
         self.close()
 
     def _judges(self, question: str) -> bool:
-        if isinstance(self.strategy, Single):
+        if isinstance(self.strategy, Single | Auto):
             return True
         if self.short_answer is not None:
             return self.short_answer
         return isinstance(self.strategy, Correct) or has_short_answer(question)
+
+
+def _made(
+    choice: Choice,
+    settings: Mapping[str, Any],
+    models: Models,
+    saved: SavedHeads | SavedCalibration | None,
+) -> Strategy:
+    if isinstance(saved, SavedHeads):
+        heads, saved = TrainedHeads(saved.heads), None
+    else:
+        heads = None
+    return choice.make(settings, heads, models.recipe, calibration_for(models.recipe.model, saved))

@@ -29,8 +29,8 @@ class Thinker:
     """It adds 7 to the question's number, in `steps` paragraphs, and is sure after `sure_after`.
 
     `wrong` is how often a response errs, and `wrong_at_once` the same with thinking off. With a
-    `chunk` size, tokens come from a thread, so many at a time. If it `knows`, it is less sure of a
-    wrong answer when it is asked.
+    `chunk` size, tokens come from a thread, so many at a time. Its paragraphs are all the same,
+    unless they are `varied`. `ending` is its reply, with {} for the answer.
     """
 
     def __init__(
@@ -43,12 +43,13 @@ class Thinker:
         in_segments=False,
         chunk=None,
         fail_after=None,
-        knows=False,
+        varied=False,
+        ending="So the answer is {}.",
     ):
         self.info = EngineInfo("thinker", "thinker", "exact", in_segments=in_segments)
         self.steps, self.sure_after = steps, sure_after
         self.wrong, self.wrong_at_once = wrong, wrong_at_once
-        self.knows = knows
+        self.varied, self.ending = varied, ending
         self.logprobs, self.chunk, self.fail_after = logprobs, chunk, fail_after
         self.requests, self.produced, self.cancelled = [], 0, 0
         self._lock = threading.Lock()
@@ -62,20 +63,26 @@ class Thinker:
         errs = rng.random() < (self.wrong_at_once if SKIPPED in written else self.wrong)
         answer = rng.randrange(1000, 9999) if errs else right
         if "Is your final answer correct?" in question:
-            yes = 0.6 if self.knows and f"is {right}." not in question else 0.99
-            return encode("Yes"), math.log(yes)
+            return encode("Yes"), math.log(0.99)
+        steps = written.count("with care.\n\n")
+        sure = steps >= self.sure_after
+        if written.endswith("**\n\\boxed"):
+            said = f"{{{right}}}\n</think>" if sure else f"{{{900 + steps}}}\n\nWait, {STEP}"
+            return encode(said), -0.0001 if sure else -0.1
         if written.endswith("$\\boxed{"):
-            steps = written.count(STEP)
-            sure = steps >= self.sure_after
             return encode(f"{right if sure else 900 + steps}}}$."), -0.001 if sure else -1.0
-        ending = f"So the answer is {answer}."
+        ending = self.ending.format(right if "\\boxed" in written else answer)
         if SKIPPED in written or "Resolve this" in question:
             whole = SKIPPED * (SKIPPED in written) + ending
         elif "</think>" in written:
             whole = written.partition("</think>")[0] + f"</think>\n\n{ending}"
         else:
-            whole = f"<think>\n{STEP * self.steps}Wait, yes.</think>\n\n{ending}"
+            whole = f"<think>\n{self.thinking()}Wait, yes.</think>\n\n{ending}"
         return encode(whole[len(written) :]), -0.125
+
+    def thinking(self, steps=None):
+        numbers = range(self.steps if steps is None else steps)
+        return "".join(STEP.replace("once", f"{n:04}") if self.varied else STEP for n in numbers)
 
     def submit(self, request, listener):
         self.requests.append(request)

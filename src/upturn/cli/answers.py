@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from upturn.common.parallel import parallel_map
 from upturn.common.progress import stage
-from upturn.config import SMOL_REASONER, Runtime
+from upturn.config import THINKING_REASONER, Runtime
 from upturn.response import Response
 
 if TYPE_CHECKING:
@@ -22,15 +22,15 @@ _REASONS = {
 }
 _STOPS = {
     "finished": "the model finished",
+    "sure": "the model was sure of its answer",
     "budget": "the budget ran out",
+    "loop": "the thinking was going in circles",
     "confident": "a probe was confident",
     "stable": "several probes agreed",
     "voted": "all samples have voted",
     "agreed": "enough samples agree",
     "no_answer": "no sample gave an answer",
-    "not_worth_more": "more tokens would not pay",
-    "gave_up": "more tokens are unlikely to settle it",
-    "no_short_answer": "the question has no short answer to judge (--short-answer overrules that)",
+    "no_short_answer": "the model finished, and no short answer was seen",
 }
 
 
@@ -47,8 +47,7 @@ def open_corrector(
         found = served_model(
             Runtime.checked({"engine": engine}).engine, settings.get("served_model")
         )
-        if found and found != SMOL_REASONER.partition("@")[0]:
-            settings["model"] = found
+        settings |= {"model": found} if found else {}
     heads, [strategy] = heads_and_strategies(
         heads,
         (strategy,) if strategy else (),
@@ -57,7 +56,7 @@ def open_corrector(
     )
     if heads:
         return Corrector.from_pretrained(heads, strategy=strategy, **settings)
-    return Corrector.for_model(settings.pop("model", SMOL_REASONER), strategy, **settings)
+    return Corrector.for_model(settings.pop("model", THINKING_REASONER), strategy, **settings)
 
 
 def answer(corrector: "Corrector", questions: Sequence[str]) -> Iterator[Response]:

@@ -33,6 +33,8 @@ def ask(
     threshold: options.Threshold = None,
     thinking: options.Thinking = None,
     strategy: options.Strategy = None,
+    tolerance: options.Tolerance = None,
+    thinking_budget: options.ThinkingBudget = None,
     effort: options.Effort = None,
     token_price: options.TokenPrice = None,
     samples: options.Samples = None,

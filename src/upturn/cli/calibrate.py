@@ -6,9 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from upturn.cli import options
-from upturn.cli.replay import cells
+from upturn.cli.replay import table_of
 from upturn.config import Config
-from upturn.report import markdown
 
 log = logging.getLogger(__name__)
 
@@ -20,11 +19,13 @@ def calibrate(
     output: Annotated[Path, Option(help="The folder to write, which --heads then takes.")],
     model: options.Model = None,
     samples: Annotated[
-        int | None, Option(help="For each question: 4 of a model that thinks, or else 8.")
+        int | None, Option(help="For each question. Enough for 100 traces, unless given.")
     ] = None,
     train_examples: Annotated[
         int | None, Option("--questions", help="Use only so many of them.")
     ] = None,
+    tolerance: options.Tolerance = None,
+    thinking_budget: options.ThinkingBudget = None,
     dry_run: options.DryRun = False,
     overwrite: options.Overwrite = False,
     engine: options.Engine = None,
@@ -45,7 +46,7 @@ def calibrate(
     archive: options.Archive = None,
     as_json: options.Json = False,
 ) -> None:
-    """Fit auto to your own questions. Run it again to go on after a stop."""
+    """Find auto's threshold on your own questions. Run it again to go on after a stop."""
     flags = options.given({k: v for k, v in locals().items() if k in Config.model_fields})
     from upturn.experiment import calibrate as work
 
@@ -57,13 +58,5 @@ def calibrate(
     if as_json:
         print(*map(json.dumps, records), sep="\n")
     else:
-        header = ["Strategy", "Setting", records[0]["measure"].title(), "Tokens a question"]
-        print(markdown.table(header, map(cells, records)))
-    log.info(
-        "Each of the %d questions was answered by a rule fitted on the others, with --samples %d. "
-        "Brackets hold 95%% intervals.%s Use it with --heads %s.",
-        records[0]["questions"],
-        saved.training["job"]["samples"],
-        " Agreement is with the vote of those samples." * (records[0]["measure"] == "agreement"),
-        output,
-    )
+        print(table_of(records))
+    log.info("%s Use it with --heads %s.", work.finding(saved, tolerance), output)

@@ -44,6 +44,8 @@ def demo(
     threshold: options.Threshold = None,
     thinking: options.Thinking = None,
     strategy: options.Strategy = None,
+    tolerance: options.Tolerance = None,
+    thinking_budget: options.ThinkingBudget = None,
     effort: options.Effort = None,
     token_price: options.TokenPrice = None,
     samples: options.Samples = None,
@@ -56,9 +58,11 @@ def demo(
 ) -> None:
     """Answer four built-in questions, showing what the strategy does.
 
-    Beside auto, it shows what one plain response costs, and the paper's inserted turn.
+    With --model it shows auto beside one plain response. With no flags, the paper's method.
     """
     flags = dict(locals())
+    if not (heads or model or strategy):
+        flags["heads"] = "default"
     with open_corrector(**options.given(flags)) as corrector:
         if corrector.name == "auto":
             _compare_with_single(corrector)
@@ -83,9 +87,7 @@ def demo(
 def _compare_with_single(corrector: "Corrector") -> None:
     questions = list(QUESTIONS)
     turning = corrector.but(strategy=_turn_at_first_checkpoint, name="turn")
-    jobs = [
-        (each, q) for each in (corrector.asked_for("single", None), corrector) for q in questions
-    ]
+    jobs = [(each, q) for each in (corrector.asked_for("single"), corrector) for q in questions]
     jobs.append((turning, questions[-1]))
     most = sum(each.most_traces for each, _ in jobs)
     with stage("Answering", most, corrector.models.meter, at_most=True):

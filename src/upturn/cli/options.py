@@ -41,7 +41,8 @@ Heads = Annotated[
     str | None, Option(help="A folder from calibrate or train, a built-in name, or a Hub ID.")
 ]
 MaxTokens = Annotated[
-    int | None, Option(rich_help_panel=ASKING, help="The most tokens that one trace may have.")
+    int | None,
+    Option(rich_help_panel=ASKING, help="The most tokens of a response, thinking included."),
 ]
 Threshold = Annotated[
     float | None,
@@ -101,9 +102,19 @@ def _tactic(text: str, *flags: str) -> Any:
     return Option(*flags, help=text, rich_help_panel="Strategies' settings", show_default=False)
 
 
-Effort = Annotated[str | None, Option(help="How hard auto tries: low, medium or high.")]
+Tolerance = Annotated[
+    float | None,
+    Option(help="The share of answers that stopping early may change: 0.02. 0 never stops early."),
+]
+ThinkingBudget = Annotated[
+    int | None, Option(help="The most tokens of thinking. The reply comes after them.")
+]
+Effort = Annotated[
+    str | None,
+    Option(help="minimal, low or medium: 512, 2,048 or 8,192 of thinking. high: no early stop."),
+]
 TokenPrice = Annotated[
-    float | None, _tactic("auto: the chance of a right answer that 1,000 tokens must buy.")
+    float | None, _tactic("auto: vote while 1,000 tokens buy this chance of a right answer.")
 ]
 Samples = Annotated[int | None, _tactic("vote, adaptive_vote: how many, at most.")]
 MinConfidence = Annotated[

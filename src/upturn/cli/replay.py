@@ -16,15 +16,17 @@ log = logging.getLogger(__name__)
 def replay(
     tables: Annotated[list[Path], Argument(help="Trace tables, which are taken together.")],
     fit: Annotated[
-        list[Path] | None, Option(help="Fit auto on this table first. Repeatable.")
+        list[Path] | None, Option(help="Calibrate auto on this table first. Repeatable.")
     ] = None,
-    heads: Annotated[str | None, Option(help="Or use what upturn calibrate fitted.")] = None,
+    heads: Annotated[str | None, Option(help="Or use what upturn calibrate wrote.")] = None,
     strategies: options.Strategies = None,
     orders: Annotated[
         int | None, Option(min=1, max=1000, help="Of the samples. 1 is the table's own order.")
     ] = None,
     plot: Annotated[Path | None, Option(help="Draw the curves into this .svg or .png.")] = None,
     overwrite: options.Overwrite = False,
+    tolerance: options.Tolerance = None,
+    thinking_budget: options.ThinkingBudget = None,
     effort: options.Effort = None,
     token_price: options.TokenPrice = None,
     samples: options.Samples = None,
@@ -38,62 +40,73 @@ def replay(
     from upturn.common.paths import write_result
     from upturn.evaluation.replay import Replay
     from upturn.experiment import replay as work
-    from upturn.storage.rule import SavedRule
+    from upturn.storage.calibration import SavedCalibration, calibration_for
     from upturn.storage.table import read_tables
     from upturn.strategies.choose import Choice, strategy_settings
 
     if plot and plot.suffix not in (".svg", ".png"):
         raise InputError(f"A plot is an .svg or a .png, and {plot} is neither.")
-    if "correct" in (strategies or ()):
-        raise InputError("The strategy correct reads a trace's text, which a table does not hold.")
     if (fit and heads) or ((fit or heads) and "auto" not in (strategies or ["auto"])):
-        raise InputError("--fit and --heads each give auto its rule. Give one, and replay auto.")
+        raise InputError(
+            "--fit and --heads each give auto its threshold. Give one, and replay auto."
+        )
     Recipe.checked(options.given({"token_price": token_price}))
     tactics = Tactics.checked(flags)
     table = Replay(read_tables(tables), orders)
-    choices = [Choice.of(n) for n in dict.fromkeys(strategies or work.suitable_strategies(table))]
+    lacks = {name: lacking for name, lacking in work.lacks(table).items() if lacking}
+    for name in lacks.keys() & {*(strategies or ())}:
+        raise InputError(f"The strategy {name} needs {lacks[name]}, which this table lacks.")
+    names = strategies or [name for name in work.lacks(table) if name not in lacks]
+    choices = [Choice.of(name) for name in dict.fromkeys(names)]
     given = strategy_settings(choices, tactics, token_price)
-    rules: work.Rules | None = None
+    calibrations: work.Calibrations = work.unfitted
     if heads:
-        saved = SavedRule.load(heads)
+        saved = SavedCalibration.load(heads)
         if seen := {*saved.seen_questions} & {*table.ids}:
-            log.warning("This rule was fitted on %d of these very questions.", len(seen))
-        rules = dict.fromkeys(table.ids, saved.rule).__getitem__
+            log.warning("These heads were calibrated on %d of these very questions.", len(seen))
+        calibrations = lambda row: calibration_for(row.model, saved)  # noqa: E731
     elif fit:
-        log.info("Fitting auto.")
-        rules = work.held_out_rules(read_tables(fit), table.ids)
+        calibrations = work.held_out_calibrations(read_tables(fit), table.ids)
 
-    curves = dict(work.replayed(table, choices, given, rules))
+    curves = dict(work.replayed(table, choices, given, calibrations))
     about = {"measure": table.measure, "rows": len(table.rows), "orders": table.orders}
     records = [{**p.record(), **about} for points in curves.values() for p in work.shown(points)]
-    notes = _notes(records[0], work.comparison(curves), bool(rules))
+    notes = _notes(records[0], work.comparison(curves))
+    if not strategies:
+        listed = "; ".join(f"{name}, which needs {lacking}" for name, lacking in lacks.items())
+        notes += f" This table cannot serve {listed}."
+    if "auto" in names and not work.has_open_probes(table):
+        notes += " It has no open probes, so auto never stops early on it."
     if as_json:
         print(*map(json.dumps, records), sep="\n")
         log.info("%s", notes)
     else:
-        header = ["Strategy", "Setting", table.measure.title(), "Tokens a question"]
-        print(markdown.table(header, map(cells, records)), notes, sep="\n\n")
+        print(table_of(records), notes, sep="\n\n")
     if plot:
         from upturn.report.curves import curves_image
 
         write_result(plot, curves_image(records, plot.suffix[1:]), overwrite)
 
 
-def cells(record: dict[str, Any]) -> list[str]:
-    accuracy, tokens = record["accuracy_interval"], record["tokens_interval"]
-    return [
-        record["strategy"],
-        record["setting"],
-        f"{record['accuracy']:.1%} [{accuracy['low']:.1%}, {accuracy['high']:.1%}]",
-        f"{record['tokens']:,.0f} [{tokens['low']:,.0f}, {tokens['high']:,.0f}]",
-    ]
+def table_of(records: list[dict[str, Any]]) -> str:
+    def cells(record: dict[str, Any]) -> list[str]:
+        def figure(name: str, form: str) -> str:
+            low, high = record[f"{name}_interval"].values()
+            return f"{record[name]:{form}} [{low:{form}}, {high:{form}}]"
+
+        forms = {"accuracy": ".1%", "tokens": ",.0f", "changed": ".1%", "tokens_saved": ".1%"}
+        return [record["strategy"], record["setting"], *map(figure, forms, forms.values())]
+
+    figures = [records[0]["measure"].title(), "Tokens a question", "Changed", "Tokens saved"]
+    return markdown.table(["Strategy", "Setting", *figures], map(cells, records))
 
 
-def _notes(record: dict[str, Any], saving: dict[str, Any] | None, fitted: bool) -> str:
+def _notes(record: dict[str, Any], saving: dict[str, Any] | None) -> str:
     said = [
         f"{record['questions']} questions in {record['rows']} rows, each in {record['orders']} "
-        "orders of its samples. Brackets hold 95% intervals, resampled by question. A rival is "
-        "shown at its best settings on these very questions."
+        "orders of its samples. Brackets hold 95% intervals, over questions. Changed answers and "
+        "tokens saved are against one trace that is never stopped early. A rival is shown at its "
+        "best settings on these very questions."
     ]
     if record["measure"] == "agreement":
         said.append("Not every row has a gold answer, so each is held to its commonest answer.")
@@ -101,8 +114,7 @@ def _notes(record: dict[str, Any], saving: dict[str, Any] | None, fitted: bool) 
         levels = ", ".join(f"{ratio:.2f}" for ratio in saving["levels"])
         said.append(
             f"At equal {record['measure']}, adaptive_vote needs {saving['mean']:.2f} "
-            f"[{saving['low']:.2f}, {saving['high']:.2f}] times the tokens of "
-            f"{'the fitted' if fitted else 'the unfitted'} auto: {levels} at 40, 60 and 80% of "
-            "the way from one sample to that vote's best."
+            f"[{saving['low']:.2f}, {saving['high']:.2f}] times the tokens of auto: {levels} at "
+            "40, 60 and 80% of the way from one sample to that vote's best."
         )
     return " ".join(said)

@@ -88,6 +88,8 @@ def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
         threshold: options.Threshold = None,
         thinking: options.Thinking = None,
         strategies: options.Strategies = None,
+        tolerance: options.Tolerance = None,
+        thinking_budget: options.ThinkingBudget = None,
         effort: options.Effort = None,
         token_price: options.TokenPrice = None,
         samples: options.Samples = None,

@@ -35,8 +35,8 @@ def table(
     runtime = options.given({k: v for k, v in locals().items() if k in Runtime.model_fields})
     from upturn.experiment.recording import Recording
     from upturn.sampling.models import Models
+    from upturn.storage.calibration import ASKING
     from upturn.storage.folder import RunFolder
-    from upturn.storage.rule import ASKING
     from upturn.storage.table import write_table
     from upturn.tasks.custom import CustomGrader
     from upturn.tasks.questions import Question

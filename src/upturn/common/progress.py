@@ -57,7 +57,7 @@ class Pace:
         # rest. Free samples that come between generated ones do: more of them will follow.
         if self._mark is None or done == self._mark[1]:
             self._mark = (now, done, self.new_tokens) if self.new_tokens else None
-            return done, "time left not known yet"
+            return done, f"{self.new_tokens:,} tokens, time left not known yet"
         since, done_before, tokens_before = self._mark
         left = timedelta(seconds=round((self._total - done) * (now - since) / (done - done_before)))
         speed = (self.new_tokens - tokens_before) / (now - since)

@@ -79,6 +79,7 @@ class EngineInfo:
     as_text: bool = False  # it has no token IDs, and so tokenizes every prefix again
     # Of a server: a hash of its weights, or "" where we cannot see them.
     visible_weights: str | None = None
+    reserves_budget: bool = False  # it sets room aside for all that a request may write
 
 
 Listener = Callable[[Chunk | Exception], None]

@@ -52,6 +52,7 @@ class TransformersEngine(SteppedEngine):
                 checkpoint.fingerprint,
                 hardware.dtype_name(self._dtype),
                 limit if limit < checkpoint.context else None,
+                reserves_budget=True,
             )
         )
 

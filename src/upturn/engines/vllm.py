@@ -64,6 +64,7 @@ class VllmEngine(SteppedEngine):
                 self._options["dtype"],
                 limit if isinstance(limit, int) and limit > 0 else None,
                 " ".join(f"{name}={given[name]}" for name in tuning),
+                reserves_budget=True,
             )
         )
 

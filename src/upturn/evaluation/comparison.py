@@ -118,7 +118,8 @@ class Comparison:
             for orders in self._other_orders(name, corrector)
             for each in answers(orders)
         ]
-        allowance = allowance_of(corrector.strategy, corrector.models.recipe.max_tokens)
+        budget = corrector.models.reasoner.budget(tuple(responses[0].prompt_ids))
+        allowance = allowance_of(corrector.strategy, budget)
         for record in self._graded(name, responses, allowance, question):
             yield {
                 **record,

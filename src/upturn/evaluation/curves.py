@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from upturn.evaluation.replay import Outcome
+from upturn.evaluation.statistics import mean_interval
 
 RESAMPLES = 1000
 LEVELS = (0.4, 0.6, 0.8)  # of the way from one sample's accuracy to the rival's best
@@ -24,14 +25,25 @@ class Point:
 
     def record(self) -> dict[str, Any]:
         weights = resamples(len(self.outcome.tokens))
+        # Resampling would call a share certain where no answer changed.
+        changed = mean_interval(self.outcome.changed, (0, 1))
         return {
             "strategy": self.strategy,
-            "setting": ", ".join(f"{name}={value:g}" for name, value in self.setting.items()),
+            "setting": ", ".join(
+                f"{name}={value if isinstance(value, str) else format(value, 'g')}"
+                for name, value in self.setting.items()
+            ),
             "accuracy": self.place[1],
             "tokens": self.place[0],
             "questions": len(self.outcome.tokens),
             "accuracy_interval": _interval(weights @ self.outcome.accuracy),
             "tokens_interval": _interval(weights @ self.outcome.tokens),
+            "changed": changed.pop("mean"),
+            "changed_interval": changed,
+            "tokens_saved": 1 - self.place[0] / float(self.outcome.full_tokens.mean()),
+            "tokens_saved_interval": _interval(
+                1 - weights @ self.outcome.tokens / (weights @ self.outcome.full_tokens)
+            ),
         }
 
 

@@ -1,8 +1,10 @@
 """An episode whose traces come from a table. A strategy cannot tell it from a live one."""
 
+import bisect
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn, cast
 
 from upturn.engines.protocol import GREEDY, Sampling
@@ -29,7 +31,9 @@ class RecordedTrace(_WithoutText):
     answer: str | None
     tokens: int
     ending: Ending
-    probe_index: int  # of the probe that was taken where it ends
+    forced_index: int  # of the closed probe that was taken last before it ends
+    probe_index: int = -1  # of the open probe that was taken where it ends
+    loops = False  # a table has no text to tell by
 
     @property
     def mean_logprob(self) -> float | None:
@@ -37,6 +41,8 @@ class RecordedTrace(_WithoutText):
 
     @property
     def answer_source(self) -> str:
+        if self.answer is None:
+            return "none"
         return "guessed" if self.sample.guessed and self.ending == "finished" else "boxed"
 
 
@@ -57,8 +63,8 @@ class RecordedWriting(_WithoutText):
         if not self._every:
             return
         stride = max(1, round(every / self._every))
-        end = min(self._sample.tokens, self._budget)
-        probed = len(self._sample.probes) - 1
+        end = min(self._sample.thinking_tokens or self._sample.tokens, self._budget)
+        probed = len(self._sample.forced) - 1
         # Checkpoints end with the thinking. A response that has none has them to its end.
         last = probed if self._thinks or probed > 0 else end // self._every
         for count in range(stride, last + 1, stride):
@@ -69,6 +75,23 @@ class RecordedWriting(_WithoutText):
                 self.tokens = place
                 yield self._beginning("stopped")
 
+    def think_to(self, place: int, room: int) -> RecordedTrace | None:
+        """To the table's first open probe from `place` on, or to the last answer within `room`."""
+        sample, every = self._sample, self._every
+        if not self._thinks:
+            return None
+        end = sample.tokens if sample.cut_off else sample.thinking_tokens
+        end = end or min(sample.tokens, len(sample.forced) * (every or 0))
+        places = sample.probe_at or ()
+        index = bisect.bisect_left(places, place)
+        if index < len(places) and places[index] < room:
+            self.tokens = places[index]
+            return replace(self._beginning("stopped"), probe_index=index)
+        if every and end > room:
+            self.tokens = max(self.tokens, room // every * every or room)
+            return self._beginning("cut_off")
+        return self.finish() if sample.cut_off else None
+
     def finish(self) -> RecordedTrace:
         sample = self._sample
         if not self.trace and sample.tokens > self._budget:
@@ -77,7 +100,7 @@ class RecordedWriting(_WithoutText):
         elif not self.trace:
             self.tokens = sample.tokens
             ending: Ending = "cut_off" if sample.cut_off else "finished"
-            last = len(sample.probes) - 1
+            last = len(sample.forced) - 1
             self.trace = RecordedTrace(
                 sample, self._thinks, sample.answer, self.tokens, ending, last
             )
@@ -88,7 +111,7 @@ class RecordedWriting(_WithoutText):
         return self.trace
 
     def _beginning(self, ending: Ending) -> RecordedTrace:
-        passed = min(self.tokens // self._every, len(self._sample.probes) - 1) if self._every else 0
+        passed = min(self.tokens // self._every, len(self._sample.forced) - 1) if self._every else 0
         return RecordedTrace(self._sample, self._thinks, None, self.tokens, ending, passed - 1)
 
 
@@ -96,18 +119,23 @@ class RecordedEpisode(_WithoutText):
     """It has those parts of `Episode` that need no text."""
 
     answered = Episode.answered
+    has_short_answer = True
+    thinking_room = sys.maxsize  # a sample that ran out of room says so itself
 
-    def __init__(self, row: Row, order: Sequence[int], quick: Sequence[int], budget: int) -> None:
+    def __init__(
+        self, row: Row, order: Sequence[int], quick: Sequence[int], budget: int, mean_reply: int = 0
+    ) -> None:
         """`order` and `quick` are the numbers of the samples of each kind, as they are drawn."""
+        self._mean_reply = mean_reply
         self.budget, self.thinks = budget, row.thinks
         self._row, self._orders = row, (order, quick)
         self._used = [0, 0]
         self._writings: list[RecordedWriting] = []
-        self._probe_tokens = 0
+        self._other_tokens = 0  # of probes, checks and replies
 
     @property
     def spent(self) -> int:
-        return self._probe_tokens + sum([writing.tokens for writing in self._writings])
+        return self._other_tokens + sum([writing.tokens for writing in self._writings])
 
     def can_draft(self, thinking: bool = True, sampling: Sampling | None = None) -> bool:
         kind = self._is_quick(thinking, sampling)
@@ -125,26 +153,65 @@ class RecordedEpisode(_WithoutText):
         sample = (self._row.samples, self._row.quick)[kind][self._orders[kind][self._used[kind]]]
         self._used[kind] += 1
         thinks = self.thinks and not kind
-        self._writings.append(RecordedWriting(sample, thinks, self._row.probe_every, self.budget))
+        self._writings.append(RecordedWriting(sample, thinks, self._row.forced_every, self.budget))
         return self._writings[-1]
 
     def probe(self, trace: RecordedTrace) -> Probe:
-        sample, index = trace.sample, trace.probe_index
+        sample, index = trace.sample, trace.forced_index
         if index < 0:  # none was recorded, so none is charged
             return Probe(cast(Trace, trace), None)
-        tokens = sample.probe_tokens[index] if sample.probe_tokens else UNRECORDED_PROBE_TOKENS
-        self._probe_tokens += tokens
-        forced = RecordedTrace(
-            sample, trace.thinks, sample.probes[index], trace.tokens, "forced", index
+        details = sample.forced_logprobs, sample.forced_texts, sample.forced_tokens
+        return self._probe(trace, sample.forced, index, *details)
+
+    def open_probe(self, trace: RecordedTrace) -> Probe | None:
+        sample, index = trace.sample, trace.probe_index
+        if index < 0 or not sample.probe_logprobs:
+            return None
+        details = sample.probe_logprobs, sample.probe_texts, sample.probe_tokens
+        return replace(
+            self._probe(trace, sample.probes, index, *details),
+            closes=sample.probe_closes[index] if sample.probe_closes else None,
+            after_logprobs=tuple(_of(sample.probe_after_logprobs, index) or ()),
         )
-        logprobs = sample.probe_logprobs[index] if sample.probe_logprobs else None
-        said = sample.probe_texts[index] if sample.probe_texts else ""
-        return Probe(cast(Trace, forced), None if logprobs is None else tuple(logprobs), said)
+
+    def reply_after(self, probe: Probe, final: bool = False) -> RecordedTrace:
+        """The reply is taken to give the probe's answer."""
+        trace = cast(RecordedTrace, probe.trace)
+        self._other_tokens += self._reply_tokens(trace.sample)
+        return replace(trace, ending="finished")
+
+    def wind_up(self, trace: RecordedTrace, final: bool = False) -> RecordedTrace:
+        """A forced answer stands in for the reply's, and for its cost where that is not known."""
+        spent = self._other_tokens
+        forced = cast(RecordedTrace, self.probe(trace).trace)
+        if reply := self._reply_tokens(trace.sample):
+            self._other_tokens = spent + reply
+        return forced
+
+    def _reply_tokens(self, sample: Sample) -> int:
+        return own if (own := reply_tokens(sample)) is not None else self._mean_reply
+
+    def _probe(
+        self,
+        trace: RecordedTrace,
+        answers: Sequence[str | None],
+        index: int,
+        logprobs: Sequence[Sequence[float] | None] | None,
+        texts: Sequence[str] | None,
+        tokens: Sequence[int] | None,
+    ) -> Probe:
+        cost, own = tokens[index] if tokens else UNRECORDED_PROBE_TOKENS, _of(logprobs, index)
+        self._other_tokens += cost
+        forced = RecordedTrace(
+            trace.sample, trace.thinks, answers[index], trace.tokens, "forced", trace.forced_index
+        )
+        said = texts[index] if texts else ""
+        return Probe(cast(Trace, forced), None if own is None else tuple(own), said, cost)
 
     def check(self, trace: RecordedTrace) -> float | None:
         if trace.thinks:
             return None
-        self._probe_tokens += 1
+        self._other_tokens += 1
         return trace.sample.check
 
     @staticmethod
@@ -160,10 +227,21 @@ class RecordedEpisode(_WithoutText):
         return not thinking if self.thinks else sampling is not None
 
 
+def _of(logprobs: Sequence[Sequence[float] | None] | None, index: int) -> Sequence[float] | None:
+    return logprobs[index] if logprobs else None
+
+
+def reply_tokens(sample: Sample) -> int | None:
+    """Those after its thinking, if it finished and the table says."""
+    if sample.cut_off or sample.thinking_tokens is None:
+        return None
+    return sample.tokens - sample.thinking_tokens
+
+
 def consensus(row: Row) -> str | None:
     """What stands in for gold: the commonest answer, and of two such, the shorter trace's."""
     answers = (
-        sample.answer or (sample.probes[-1] if sample.probes else None)
+        sample.answer or (sample.forced[-1] if sample.forced else None)
         for sample in sorted(row.samples, key=lambda sample: sample.tokens)
     )
     return next(iter(Counter(filter(None, answers)).most_common(1)), (None,))[0]

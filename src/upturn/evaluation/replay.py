@@ -1,15 +1,18 @@
 """Runs strategies over a table's rows, in many orders of their samples."""
 
 import math
+import operator
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from upturn.evaluation.recorded import RecordedEpisode, consensus
+from upturn.evaluation.recorded import RecordedEpisode, consensus, reply_tokens
 from upturn.sampling.episode import Strategy
 from upturn.storage.table import Row
+from upturn.strategies.until_sure import UntilSure
 
 EPISODES = 6000  # for one point of a curve, which sets the number of orders
 LEAST_ORDERS, MOST_ORDERS = 2, 48
@@ -21,6 +24,8 @@ class Outcome:
 
     accuracy: np.ndarray  # (Q,)
     tokens: np.ndarray  # (Q,)
+    changed: np.ndarray  # (Q,) the share of answers that are not those of full thinking
+    full_tokens: np.ndarray  # (Q,) of full thinking: one trace, never stopped early
 
 
 class Replay:
@@ -36,32 +41,43 @@ class Replay:
         self.mean_tokens = float(
             np.mean([np.mean([s.tokens for s in row.samples]) for row in rows])
         )
+        replies = [n for row in rows for n in map(reply_tokens, row.samples) if n is not None]
+        self.mean_reply = round(float(np.mean(replies or 0)))
         self.orders = orders or useful_orders(rows, EPISODES, MOST_ORDERS)
         index = {name: number for number, name in enumerate(self.ids)}
-        # One for each episode, in the order of `episodes`.
+        # One for each episode, row by row.
         self.questions = np.repeat([index[row.id] for row in rows], self.orders)
         self._orders = [_orders(row, self.orders, seed) for row in rows]
 
-    def episodes(
-        self, budget: int | None = None
-    ) -> Iterator[tuple[Row, RecordedEpisode, str | None]]:
-        """Each with the answer that counts as right."""
-        for row, orders, target in zip(self.rows, self._orders, self.targets, strict=True):
-            for order, quick in orders:
-                own = min(budget or self.budget, row.budget or self.budget)
-                yield row, RecordedEpisode(row, order, quick, own), target
-
     def outcome(
-        self, strategy_for: Callable[[str], Strategy], budget: int | None = None
+        self, strategy_for: Callable[[Row], Strategy], budget: int | None = None
     ) -> Outcome:
-        """`strategy_for` takes a question's id."""
-        strategies = {name: strategy_for(name) for name in self.ids}
-        right, tokens = [], []
-        for row, episode, target in self.episodes(budget):
-            right.append(episode.same(episode.run(strategies[row.id]).trace.answer, target))
-            tokens.append(episode.spent)
+        answers, tokens = self._run(strategy_for, budget)
+        full_answers, full_tokens = self._full_thinking
+        targets = [target for target in self.targets for _ in range(self.orders)]
+        right = list(map(RecordedEpisode.same, answers, targets))
+        changed = list(map(operator.ne, answers, full_answers))
         counts = np.bincount(self.questions)
-        return Outcome(*(np.bincount(self.questions, each) / counts for each in (right, tokens)))
+        figures = right, tokens, changed, full_tokens
+        return Outcome(*(np.bincount(self.questions, each) / counts for each in figures))
+
+    @cached_property
+    def _full_thinking(self) -> tuple[list[str | None], list[int]]:
+        return self._run(lambda _: UntilSure(None))
+
+    def _run(
+        self, strategy_for: Callable[[Row], Strategy], budget: int | None = None
+    ) -> tuple[list[str | None], list[int]]:
+        """Each episode's answer, and its tokens."""
+        answers, tokens = [], []
+        for row, orders in zip(self.rows, self._orders, strict=True):
+            strategy = strategy_for(row)
+            own = min(budget or self.budget, row.budget or self.budget)
+            for order, quick in orders:
+                episode = RecordedEpisode(row, order, quick, own, self.mean_reply)
+                answers.append(episode.run(strategy).trace.answer)
+                tokens.append(episode.spent)
+        return answers, tokens
 
 
 def useful_orders(rows: Sequence[Row], episodes: int, most: int) -> int:

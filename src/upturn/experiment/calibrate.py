@@ -1,6 +1,7 @@
-"""`calibrate`: sample a user's questions, fit `auto` to them, and say how it does on others."""
+"""`calibrate`: let traces finish, and see what each threshold would have changed and saved."""
 
 import logging
+import math
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -9,37 +10,32 @@ from upturn.common.paths import check_same_job
 from upturn.config import Config
 from upturn.engines.protocol import Engine
 from upturn.errors import InputError
-from upturn.evaluation.curves import Point
 from upturn.evaluation.replay import Replay
 from upturn.experiment.recording import Recording
-from upturn.experiment.replay import held_out_rules
-from upturn.sampling.defaults import thinks
+from upturn.experiment.replay import TOLERANCES, curve, held_out_calibrations
+from upturn.method.thresholds import TOLERANCE
 from upturn.sampling.models import Models
-from upturn.sampling.writing import CHECKPOINT_TOKENS
+from upturn.storage.calibration import ASKING, SavedCalibration
 from upturn.storage.locate import CARD_FILE, read_card
 from upturn.storage.provenance import software_versions
-from upturn.storage.rule import ASKING, SavedRule
 from upturn.storage.table import Row, write_table
-from upturn.strategies.auto import EFFORTS, Auto
-from upturn.strategies.force import Force
-from upturn.strategies.single import Single
+from upturn.strategies.choose import Choice
 from upturn.tasks.custom import CustomGrader
 from upturn.tasks.questions import Question, describe_columns, in_fixed_order, read_questions
 from upturn.tasks.verify import Verifier
-from upturn.training.rule import RuleFitter
+from upturn.training.calibration import calibration_of
 
 log = logging.getLogger(__name__)
 
 TABLE_FILE = "traces.jsonl"
-LEAST_QUESTIONS, GOOD_QUESTIONS = 20, 100
-LEAST_VOTERS = 3
-THINKING_SAMPLES, PLAIN_SAMPLES = 4, 8
+LEAST_QUESTIONS = 20
+TRACES = 100  # fewer than 80 cannot show that any threshold keeps to the default tolerance
 
 
 def calibrate(
     config: Config, overwrite: bool = False, dry_run: bool = False, engine: Engine | None = None
-) -> SavedRule | str:
-    """The fitted heads, which lie in `config.output`. A dry run gives only what they would cost."""
+) -> SavedCalibration | str:
+    """The heads, which lie in `config.output`. A dry run gives only what they would cost."""
     assert config.data and config.output
     asked = {name: value for name, value in config.recipe_changes.items() if name in ASKING}
     read = read_questions(
@@ -49,16 +45,11 @@ def calibrate(
     questions = _enough(config, read.questions)
     custom = CustomGrader(config.verifier) if config.verifier else None
     models = Models.without_heads(asked, config)
-    does_think = thinks(models.reasoner.chat)
-    samples = config.samples or (THINKING_SAMPLES if does_think else PLAIN_SAMPLES)
-    if not questions[0].gold and (samples < LEAST_VOTERS or not models.recipe.temperature):
-        raise InputError(
-            f"With no gold answers, a vote stands in for them. That needs --samples {LEAST_VOTERS} "
-            "or more, and a temperature above 0."
-        )
+    samples = config.samples or math.ceil(TRACES / len(questions))
     with models.connect(engine), closing(custom or Verifier()) as verify:
         job = {
             **models.recipe.model_dump(mode="json", include=set(ASKING)),
+            "thinking_budget": config.thinking_budget,
             "engine": models.source.info.identity,
             "questions": read.provenance["sha256"],
             "columns": read.provenance["columns"],
@@ -69,19 +60,17 @@ def calibrate(
         }
         if not overwrite:
             _check_output(config.output, job)
-        every = CHECKPOINT_TOKENS if does_think else None
-        recording = Recording(models, questions, samples, probe_every=every)
+        recording = Recording(models, questions, samples, thinking_budget=config.thinking_budget)
         if dry_run:
             return recording.cost()
         config.output.mkdir(parents=True, exist_ok=True)
         log.info("%s", recording.cost())
         rows = recording.rows(verify)
-    log.info("Fitting.")
-    training = {"job": job, "held_out": held_out(rows), "software": software_versions()}
-    saved = SavedRule(
+    figures = held_out(rows, config.tolerance)
+    saved = SavedCalibration(
         recipe=models.recipe,
-        rule=RuleFitter(rows).fit(),
-        training=training,
+        calibration=calibration_of(rows),
+        training={"job": job, "held_out": figures, "software": software_versions()},
         seen_questions=[question.id for question in questions],
     )
     saved.save(config.output)
@@ -89,18 +78,31 @@ def calibrate(
     return saved
 
 
-def held_out(rows: list[Row]) -> list[dict[str, Any]]:
-    """Each effort, on questions that its rule was not fitted on, beside one plain sample."""
-    replay = Replay(rows)
-    rules = held_out_rules(rows, replay.ids)
-    records = [
-        Point("single", {}, replay.outcome(lambda _: Single())).record(),
-        Point("force", {}, replay.outcome(lambda _: Force())).record(),
-    ]
-    for effort, price in EFFORTS.items():
-        outcome = replay.outcome(lambda name, price=price: Auto(price, rules(name)))  # type: ignore[misc]
-        records.append({**Point("auto", {}, outcome).record(), "setting": f"effort={effort}"})
-    return [{**record, "measure": replay.measure} for record in records]
+def held_out(rows: list[Row], tolerance: float | None) -> list[dict[str, Any]]:
+    """Several tolerances, each on questions that its threshold was not chosen on."""
+    replay, auto = Replay(rows), Choice.of("auto")
+    calibrations = held_out_calibrations(rows, replay.ids)
+    shares = TOLERANCES if tolerance is None else sorted({0, tolerance})
+    points = [p for each in shares for p in curve(replay, auto, {"tolerance": each}, calibrations)]
+    return [{**point.record(), "measure": replay.measure} for point in points]
+
+
+def finding(saved: SavedCalibration, tolerance: float | None) -> str:
+    """What the figures mean, and the threshold that all the traces give."""
+    if not (calibration := saved.calibration):
+        return (
+            "No trace was probed: the model thought too briefly or not at all, or the engine gives "
+            "no log-probabilities. These heads hold only how the questions were asked."
+        )
+    tolerance = TOLERANCE if tolerance is None else tolerance
+    threshold = calibration.threshold(tolerance)
+    found = "auto never stops early"
+    if threshold:
+        found = f"the threshold is {threshold:g}, which changed {calibration.changed[threshold]}"
+    return (
+        "In the table each question met a threshold from the other four fifths. Brackets hold 95% "
+        f"intervals. On all {calibration.traces} traces, at a tolerance of {tolerance:g}, {found}."
+    )
 
 
 def _enough(config: Config, read: list[Question]) -> list[Question]:
@@ -115,8 +117,8 @@ def _enough(config: Config, read: list[Question]) -> list[Question]:
         questions = questions[: config.train_examples]
     if len(questions) < LEAST_QUESTIONS:
         raise InputError(
-            f"{len(questions)} distinct questions are too few to fit on and to measure on. "
-            f"{LEAST_QUESTIONS} would do, and {GOOD_QUESTIONS} give an accuracy to about 10 points."
+            f"{len(questions)} distinct questions are too few to calibrate on. "
+            f"{LEAST_QUESTIONS} would do, and {TRACES} are better."
         )
     return questions
 

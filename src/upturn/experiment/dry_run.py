@@ -45,7 +45,7 @@ def needs(plan: Plan, engine: Engine | None = None) -> list[Need]:
         )
 
     def need(stage: str, generations: int, exact: bool, stored: int) -> Need:
-        allowance = generations * models.recipe.max_tokens
+        allowance = generations * plan.budget_of("base")
         return Need(stage, generations, exact, allowance, min(stored, generations))
 
     def stored_rollouts(
@@ -84,7 +84,7 @@ def needs(plan: Plan, engine: Engine | None = None) -> list[Need]:
     def evaluation() -> Iterator[Need]:
         group, samplers = (
             config.evaluation_group,
-            sampling_controls(models.recipe, config.num_base),
+            sampling_controls(plan.recipe_of("base"), config.num_base),
         )
         subset = plan.evaluation[: config.control_examples]
         for name, (recipe, count) in samplers.items():
@@ -93,7 +93,7 @@ def needs(plan: Plan, engine: Engine | None = None) -> list[Need]:
                 stored = sum(1 for _ in stored_rollouts(questions, count, recipe))
                 yield need(f"Evaluation: {name}", count * len(questions), True, stored)
         for name, strategy in plan.strategies.items():
-            budget, answers = plan.recipe_of(name).max_tokens, group * len(plan.evaluation)
+            budget, answers = plan.budget_of(name), group * len(plan.evaluation)
             if allowance := allowance_of(strategy, budget):
                 traces = answers * max(1, allowance // budget)
                 yield Need(f"Evaluation: {name}", traces, False, answers * allowance, 0)

@@ -17,9 +17,9 @@ from upturn.evaluation.comparison import sampling_controls
 from upturn.gates.trained import TrainedHeads
 from upturn.sampling.episode import Strategy
 from upturn.sampling.models import Models
+from upturn.storage.calibration import SavedCalibration, calibration_for
 from upturn.storage.heads import SavedHeads, folder_name
-from upturn.storage.locate import is_rule
-from upturn.storage.rule import SavedRule
+from upturn.storage.locate import is_calibration
 from upturn.strategies.choose import (
     Choice,
     heads_and_strategies,
@@ -47,7 +47,7 @@ class Plan:
     recipes: dict[str, Recipe]  # of the heads' method: `upturn` or `correct`, then the variants
     heads: dict[str, SavedHeads]  # empty when they are yet to be trained
     strategies: dict[str, Strategy] = field(default_factory=dict)  # those other than the heads' own
-    fingerprints: dict[str, str] = field(default_factory=dict)  # of own code or a fitted rule
+    fingerprints: dict[str, str] = field(default_factory=dict)  # of own code or a calibration
     train: list[Question] = field(default_factory=list)
     calibration: list[Question] = field(default_factory=list)
     evaluation: list[Question] = field(default_factory=list)
@@ -62,7 +62,13 @@ class Plan:
     def recipe_of(self, strategy: str) -> Recipe:
         """Its name may give it a budget of its own."""
         budget = own_settings(strategy)[1].get("max_tokens", self.models.recipe.max_tokens)
+        if strategy == "base":
+            budget = self.config.base_max_tokens or budget
         return self.models.recipe.but({"max_tokens": budget})
+
+    def budget_of(self, strategy: str) -> int:
+        """At most, for any question."""
+        return self.recipe_of(strategy).max_tokens or self.models.reasoner.context
 
     def grader(self) -> Grader:
         return self.custom_grader or Verifier()
@@ -92,7 +98,11 @@ def make_plan(command: Command, config: Config, verifier: CustomVerifier | None 
     if any(plain == "correct" and changed for plain, changed in parts.values()):
         raise InputError("For correct under other settings, use a variant.")
     corrects, main = "correct" in choices, "correct" if "correct" in config.strategies else "upturn"
-    fitted = SavedRule.load(source) if source and is_rule(source) and not corrects else None
+    fitted = (
+        SavedCalibration.load(source)
+        if source and is_calibration(source) and not corrects
+        else None
+    )
     heads = _saved_heads(source, main, config) if source and not fitted else {}
     changes = config.recipe_changes
     price = changes.get("token_price")
@@ -151,7 +161,7 @@ def make_plan(command: Command, config: Config, verifier: CustomVerifier | None 
             with_own(choice, settings, parts[name][1]),
             own_heads,
             models.recipe,
-            fitted.rule if fitted else None,
+            calibration_for(models.recipe.model, fitted),
         )
         for name, choice in choices.items()
         if name != "correct" or not (trains or heads)  # which is then refused
@@ -172,9 +182,9 @@ def make_plan(command: Command, config: Config, verifier: CustomVerifier | None 
         evaluation,
         data,
     )
-    for name in strategies:
-        if plan.recipe_of(name).max_tokens > models.recipe.max_tokens:
-            raise InputError(f"The budget of {name} is above base's. Raise --max-tokens.")
+    for name in (*strategies, "base"):
+        if plan.budget_of(name) > (models.recipe.max_tokens or models.reasoner.context):
+            raise InputError(f"The budget of {name} is above the run's. Raise --max-tokens.")
     plan.check_prompts()
     return plan
 

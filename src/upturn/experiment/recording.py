@@ -1,18 +1,20 @@
 """Writes down a model's numbered samples, with their probes, as the rows of a trace table."""
 
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from upturn.common.parallel import IN_FLIGHT, parallel_map
+from upturn.common.parallel import parallel_map
 from upturn.common.progress import stage
 from upturn.engines.protocol import GREEDY, Request
-from upturn.method.actions import PROBE_TOKENS
 from upturn.sampling.episode import Episode
 from upturn.sampling.models import Models
 from upturn.sampling.trace import Decision, Probe, Trace
-from upturn.sampling.writing import CHECKPOINT_TOKENS, Writing
+from upturn.sampling.writing import Writing
 from upturn.storage.table import Row, Sample
+from upturn.strategies.until_sure import UntilSure
 from upturn.tasks.questions import Question
 from upturn.tasks.verify import Grader
 
@@ -26,41 +28,30 @@ class Recording:
     models: Models
     questions: Sequence[Question]
     samples: int
-    quick: int = 2  # of a model that thinks; any other has one, which is greedy
-    probe_every: int | None = CHECKPOINT_TOKENS
-    at_once: int = IN_FLIGHT  # traces
+    quick: int = 0  # of a model that thinks; any other has one at most, which is greedy
+    forced_every: int | None = None  # without it, the table serves only `auto`
+    thinking_budget: int | None = None
 
     def cost(self) -> str:
         traces = [(q, is_quick, n) for q in self.questions for is_quick, n in self._wanted(q)]
-        new = [each for each in traces if not self.models.source.stored(self._request(*each))]
-        budget = self.models.recipe.max_tokens
-        probes = budget // (self.probe_every or budget + 1) + 1
+        new = [
+            r for r in itertools.starmap(self._request, traces) if not self.models.source.stored(r)
+        ]
         return (
             f"{len(self.questions)} questions need {len(traces):,} traces, and {len(new):,} of "
-            f"them are not stored yet. Those take at most {len(new) * budget:,} tokens, and as a "
-            f"rule far fewer. A trace also gets up to {probes} probes of {PROBE_TOKENS} tokens."
+            f"them are not stored whole. Those take at most {sum(r.max_tokens for r in new):,} "
+            "tokens, and as a rule far fewer. Probes come on top."
         )
 
-    def rows(self, verify: Grader, goes_on: Callable[[], bool] = lambda: True) -> list[Row]:
-        """Once `goes_on` says no, traces stop at their next probe, and the store keeps them.
-
-        The rows then end before the first question that lacks a sample.
-        """
+    def rows(self, verify: Grader) -> list[Row]:
         wanted = [(q, *each) for q in self.questions for each in self._wanted(q)]
-
-        def sample(each: tuple[Question, bool, int]) -> Sample | None:
-            return self._sample(*each, goes_on) if goes_on() else None
-
         with stage("Sampling", len(wanted), self.models.meter):
             # Samples are small, and a long trace would otherwise leave the batch nearly empty.
-            samples = iter(list(parallel_map(sample, wanted, self.at_once, held=len(wanted))))
-        rows = []
-        for question in self.questions:
-            own = list(itertools.islice(samples, len(self._wanted(question))))
-            if None in own:
-                break
-            rows.append(self._row(question, list(filter(None, own)), verify))
-        return rows
+            samples = iter([*parallel_map(lambda w: self._sample(*w), wanted, held=len(wanted))])
+        return [
+            self._row(question, [*itertools.islice(samples, len(self._wanted(question)))], verify)
+            for question in self.questions
+        ]
 
     def _thinks(self, question: Question) -> bool:
         prompt = self.models.reasoner.prompt(question.text)
@@ -86,52 +77,56 @@ class Recording:
     def _draft(episode: Episode, is_quick: bool) -> Writing:
         return episode.draft(not is_quick, GREEDY if is_quick and not episode.thinks else None)
 
-    def _sample(
-        self, question: Question, is_quick: bool, number: int, goes_on: Callable[[], bool]
-    ) -> Sample | None:
-        probes: list[tuple[Probe, int]] = []  # with their tokens
+    def _sample(self, question: Question, is_quick: bool, number: int) -> Sample:
+        plain = self._plain(question, is_quick, number) if self.forced_every or is_quick else {}
+        return Sample(**({} if is_quick else self._watched(question, number)) | plain)
+
+    def _watched(self, question: Question, number: int) -> dict[str, Any]:
+        """The fields of a trace that `auto` probes, and never stops early."""
+        episode = self._episode(question, number)
+        budget = math.inf if self.thinking_budget is None else self.thinking_budget
+        trace = episode.run(UntilSure(math.inf, budget)).trace
+        probes = [*episode.probes.values()]
+        fields = _of_whole(trace)
+        if trace.parent:  # its thinking was wound up
+            fields = _of_whole(trace.parent) | {"cut_off": True, "forced": [trace.answer]}
+        return fields | {
+            "probe_at": [probe.trace.parent.tokens for probe in probes if probe.trace.parent],
+            "probes": [probe.answer for probe in probes],
+            "probe_closes": [probe.closes for probe in probes],
+            "probe_after_logprobs": [_rounded(probe.after_logprobs) for probe in probes],
+            **_details("probe", probes),
+        }
+
+    def _plain(self, question: Question, is_quick: bool, number: int) -> dict[str, Any]:
+        """The fields of a plain response, with its closed probes."""
+        probes: list[Probe] = []
         check = None
 
         def record(episode: Episode) -> Decision:
             nonlocal check
-
-            def probe(trace: Trace) -> None:
-                before = episode.spent
-                probes.append((episode.probe(trace), episode.spent - before))
-
-            writing, every = self._draft(episode, is_quick), self.probe_every
+            writing, every = self._draft(episode, is_quick), self.forced_every
             for trace in writing.checkpoints(every) if every and not is_quick else ():
-                probe(trace)
-                if not goes_on():
-                    return Decision(writing.stop())
+                probes.append(episode.probe(trace))
             if (whole := writing.finish()).answer is None:
-                probe(whole)
+                probes.append(episode.probe(whole))
             else:
-                probes.append((Probe(whole, None), 0))
+                probes.append(Probe(whole, None))
                 check = episode.check(whole) if is_quick else None
             return Decision(whole)
 
         trace = self._episode(question, number).run(record).trace
-        if trace.ending == "stopped":
-            return None
-        return Sample(
-            answer=trace.answer,
-            tokens=trace.tokens,
-            cut_off=trace.ending == "cut_off",
-            guessed=trace.answer_source == "guessed",
-            mean_logprob=trace.mean_logprob,
-            check=check and round(check, 7),
-            probes=[probe.answer for probe, _ in probes],
-            probe_tokens=[tokens for _, tokens in probes],
-            probe_logprobs=[p.logprobs and [round(x, 7) for x in p.logprobs] for p, _ in probes],
-            probe_texts=[probe.said for probe, _ in probes],
-        )
+        return _of_whole(trace) | {
+            "check": check and round(check, 7),
+            "forced": [probe.answer for probe in probes],
+            **_details("forced", probes),
+        }
 
     def _row(self, question: Question, samples: list[Sample], verify: Grader) -> Row:
         """Equal answers get one spelling, and the gold one is spelled as the model did."""
         spellings: dict[str | None, str | None] = {None: None}
         distinct: dict[str, bool] = {}  # whether each is right
-        for answer in (each for s in samples for each in (s.answer, *s.probes)):
+        for answer in (each for s in samples for each in (s.answer, *s.forced, *s.probes)):
             if answer is not None and answer not in spellings:
                 right = bool(question.gold) and verify(answer, question.gold)
                 equals = (
@@ -143,6 +138,7 @@ class Recording:
                 distinct[spelling] = right
         for sample in samples:
             sample.answer = spellings[sample.answer]
+            sample.forced = [spellings[answer] for answer in sample.forced]
             sample.probes = [spellings[answer] for answer in sample.probes]
         full = sum(not is_quick for is_quick, _ in self._wanted(question))
         gold = next(filter(distinct.get, distinct), NEVER_GIVEN)
@@ -150,9 +146,32 @@ class Recording:
             id=question.id,
             model=self.models.reasoner.checkpoint.name,
             answer=gold if question.gold else None,
-            probe_every=self.probe_every,
+            forced_every=self.forced_every,
             samples=samples[:full],
             quick=samples[full:],
             thinks=self._thinks(question),
             budget=self.models.recipe.max_tokens,
         )
+
+
+def _of_whole(trace: Trace) -> dict[str, Any]:
+    return {
+        "answer": trace.answer,
+        "tokens": max(1, trace.tokens),
+        "thinking_tokens": trace.rollout.generation.transcript.thinking_tokens,
+        "cut_off": trace.ending == "cut_off",
+        "guessed": trace.answer_source == "guessed",
+        "mean_logprob": trace.mean_logprob,
+    }
+
+
+def _details(kind: str, probes: Sequence[Probe]) -> dict[str, Any]:
+    return {
+        f"{kind}_tokens": [probe.tokens for probe in probes],
+        f"{kind}_logprobs": [_rounded(probe.logprobs) for probe in probes],
+        f"{kind}_texts": [probe.said for probe in probes],
+    }
+
+
+def _rounded(logprobs: Sequence[float] | None) -> list[float] | None:
+    return None if logprobs is None else [round(each, 7) for each in logprobs]

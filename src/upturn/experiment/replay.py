@@ -3,6 +3,7 @@
 import itertools
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,104 +11,135 @@ import numpy as np
 from upturn.errors import InputError
 from upturn.evaluation.curves import Point, saving, upper_hull
 from upturn.evaluation.replay import Replay
-from upturn.method.rule import Rule
+from upturn.method.thresholds import TOLERANCE, Calibration
+from upturn.storage.calibration import calibration_for
 from upturn.storage.table import Row
+from upturn.strategies.auto import EFFORTS
 from upturn.strategies.choose import Choice
-from upturn.training.rule import RuleFitter
+from upturn.training.calibration import calibration_of
 
 log = logging.getLogger(__name__)
 
 FOLDS = 5
 SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+TOLERANCES = (0, 0.005, 0.01, TOLERANCE, 0.05, 0.1)
 # What one more sample would have to buy, from too much for any to a vote's plateau.
 GAINS = np.geomspace(0.15, 0.0001, 18)
-QUICK_GAINS = (0.8, 0.5, 0.34, 0.23)  # where a quick draft is a cheaper step than any sample
 
-Rules = Callable[[str], Rule]  # by question
+Calibrations = Callable[[Row], Calibration]
 
 
-def held_out_rules(fit: Sequence[Row], ids: Sequence[str]) -> Rules:
-    """No question gets a rule that was fitted on it, under any model."""
-    fitter, known = RuleFitter(fit), sorted({row.id for row in fit})
-    shared = sorted({*known} & {*ids})
+def unfitted(row: Row) -> Calibration:
+    return calibration_for(row.model)
+
+
+def held_out_calibrations(fit: Sequence[Row], ids: Sequence[str]) -> Calibrations:
+    """Each model's own, or else all models'. No question meets one that has seen it."""
+    known, models = {row.id for row in fit}, {row.model for row in fit}
+    shared = sorted(known & {*ids})
+    if not any(sample.probes for row in fit for sample in row.samples):
+        log.warning("There is no open probe to fit on, so auto keeps its threshold.")
+        return unfitted
     if len(known) == 1 and shared:
-        raise InputError("A rule cannot be fitted on the only question that it is to be tried on.")
+        raise InputError("auto cannot be fitted on the only question that it is to be tried on.")
     if shared:
         log.info("%d questions are also in the fit, so it is done in folds.", len(shared))
-    rules = {}
-    for fold in filter(None, (shared[first::FOLDS] for first in range(FOLDS))):
-        rules.update(dict.fromkeys(fold, fitter.fit({*known} - {*fold})))
-    if others := {*ids} - {*shared}:
-        rules.update(dict.fromkeys(others, fitter.fit()))
-    return rules.__getitem__
+    folds = {name: place % FOLDS for place, name in enumerate(shared)}
+
+    @cache
+    def fitted(model: str, fold: int | None) -> Calibration:
+        others = [row for row in fit if fold is None or folds.get(row.id) != fold]
+        own = [row for row in others if row.model == model or model not in models]
+        return calibration_of(own) or calibration_for(model)
+
+    return lambda row: fitted(row.model, folds.get(row.id))
 
 
-def suitable_strategies(replay: Replay) -> list[str]:
+def lacks(replay: Replay) -> dict[str, str | None]:
+    """For each built-in strategy, what it needs and the table does not have."""
     samples = [sample for row in replay.rows for sample in row.samples]
-    probed = any(len(sample.probes) > 1 for sample in samples)
-    several = len(samples) > len(replay.rows)
-    suits = {
-        "single": True,
-        "thinking_off": all(row.thinks and row.quick for row in replay.rows),
-        "force": any(sample.probes for sample in samples),
-        "confident_answer": probed and any(any(sample.probe_logprobs or ()) for sample in samples),
-        "stable_answer": probed,
+    along = None if any(len(s.forced) > 1 for s in samples) else "forced answers along a trace"
+    has_logprobs = any(any(sample.forced_logprobs or ()) for sample in samples)
+    several = None if len(samples) > len(replay.rows) else "several samples of a question"
+    has_quick = all(row.thinks and row.quick for row in replay.rows)
+    return {
+        "single": None,
+        "thinking_off": None if has_quick else "samples with thinking off",
+        "force": None if any(sample.forced for sample in samples) else "forced answers",
+        "confident_answer": along
+        or (None if has_logprobs else "forced answers' log-probabilities"),
+        "stable_answer": along,
         "vote": several,
         "adaptive_vote": several,
-        "auto": True,
+        "correct": "a trace's text",
+        "auto": None,
     }
-    return [name for name, suited in suits.items() if suited]
+
+
+def has_open_probes(replay: Replay) -> bool:
+    return any(sample.probe_logprobs for row in replay.rows for sample in row.samples)
 
 
 def curve(
-    replay: Replay, choice: Choice, given: Mapping[str, Any], rules: Rules | None = None
+    replay: Replay, choice: Choice, given: Mapping[str, Any], calibrations: Calibrations = unfitted
 ) -> list[Point]:
     """Every point of the strategy's grid. A `given` setting is not varied."""
     own = {name: value for name, value in given.items() if name in choice.reads}
-    grid = {n: [own[n]] if n in own else values for n, values in _grid(choice.name, replay).items()}
-    if "effort" in own:
-        del grid["token_price"]
-    unfitted, points = Rule(), []
-    for values in itertools.product(*grid.values()):
-        setting = dict(zip(grid, values, strict=True))
+    has_budget = "thinking_budget" in own or own.get("effort") in EFFORTS
+    if has_budget and (lacking := lacks(replay)["stable_answer"]):
+        raise InputError(f"A thinking budget needs {lacking}, which this table lacks.")
+    points = []
+    for setting in _settings(choice.name, replay, own):
 
-        def strategy_for(name: str, setting: Any = setting) -> Any:
-            return choice.make({**own, **setting}, rule=rules(name) if rules else unfitted)
+        def strategy_for(row: Row, setting: Any = setting) -> Any:
+            return choice.make({**own, **setting}, calibration=calibrations(row))
 
-        if "effort" in own:
-            setting = {"token_price": strategy_for(replay.ids[0]).token_price}
         outcome = replay.outcome(strategy_for, setting.get("max_tokens"))
         points.append(Point(choice.name, setting, outcome))
     return points
 
 
 def shown(points: Sequence[Point]) -> list[Point]:
-    """A rival's best settings. `auto` has one dial, and gets no such choice."""
+    """A rival's best settings. `auto` gets no such choice."""
     if points[0].strategy == "auto":
         return list(points)
     return [points[index] for index in upper_hull([point.place for point in points])]
 
 
 def comparison(curves: Mapping[str, Sequence[Point]]) -> dict[str, Any] | None:
-    if not all(len(curves.get(name, ())) > 1 for name in ("auto", "adaptive_vote")):
-        return None
-    return saving(curves["auto"], curves["adaptive_vote"])
+    votes = [point for point in curves.get("auto", ()) if "token_price" in point.setting]
+    rival = curves.get("adaptive_vote", ())
+    return saving(votes, rival) if min(len(votes), len(rival)) > 1 else None
 
 
 def replayed(
-    replay: Replay, choices: Sequence[Choice], given: Mapping[str, Any], rules: Rules | None
+    replay: Replay, choices: Sequence[Choice], given: Mapping[str, Any], calibrations: Calibrations
 ) -> Iterator[tuple[str, list[Point]]]:
     for choice in choices:
         log.info("Replaying %s.", choice.name)
-        yield choice.name, curve(replay, choice, given, rules)
+        yield choice.name, curve(replay, choice, given, calibrations)
+
+
+def _settings(name: str, replay: Replay, own: Mapping[str, Any]) -> list[dict[str, Any]]:
+    if name != "auto":
+        grid = {n: [own[n]] if n in own else values for n, values in _grid(name, replay).items()}
+        return [
+            dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())
+        ]
+    if own:
+        return [dict(own)]
+    prices = () if lacks(replay)["vote"] else 1000 * GAINS / replay.mean_tokens
+    return [
+        *({"tolerance": share} for share in TOLERANCES * has_open_probes(replay)),
+        *({"token_price": float(f"{price:.2g}")} for price in prices),
+    ] or [{}]
 
 
 def _grid(name: str, replay: Replay) -> dict[str, Sequence[Any]]:
     most = max(len(row.samples) for row in replay.rows)
     sizes = sorted({min(size, most) for size in SIZES})
-    every = max(row.probe_every or 0 for row in replay.rows)
+    every = max(row.forced_every or 0 for row in replay.rows)
     cuts = {every * round(replay.budget * share / 16 / every) for share in range(1, 16) if every}
-    gains = np.array([*QUICK_GAINS * any(row.quick for row in replay.rows), *GAINS])
     grids: dict[str, dict[str, Sequence[Any]]] = {
         "force": {"max_tokens": [*sorted(c for c in cuts if 0 < c < replay.budget), replay.budget]},
         "confident_answer": {"min_confidence": (0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.997, 0.999)},
@@ -117,6 +149,5 @@ def _grid(name: str, replay: Replay) -> dict[str, Sequence[Any]]:
             "samples": sizes,
             "min_confidence": (0.8, 0.85, 0.9, 0.95, 0.98, 0.995),
         },
-        "auto": {"token_price": [float(f"{p:.2g}") for p in 1000 * gains / replay.mean_tokens]},
     }
     return grids.get(name, {})

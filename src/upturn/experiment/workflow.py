@@ -125,7 +125,7 @@ def _one_seed(plan: Plan, verify: Grader, seed: int, folder: RunFolder) -> Outco
             verify,
             config.evaluation_group,
             config.num_base,
-            plan.models.recipe,
+            plan.recipe_of("base"),
             config.primary,
             config.controls,
             config.control_examples,

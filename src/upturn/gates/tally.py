@@ -1,117 +1,94 @@
-"""`auto`'s vote: each candidate weighted by its kind and its length, and what the vote shows."""
+"""`auto`'s vote. Among traces of one question the shorter are more often right, and count more.
+
+Its constants were chosen on published traces of AIME 2024, GPQA and MATH-500.
+"""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 from scipy.special import betainc
 
-from upturn.gates import reliability
 from upturn.gates.votes import Same
-from upturn.sampling.trace import Trace
+from upturn.sampling.trace import Decision
 
 PSEUDO_VOTES = 0.4
-# Past so many full traces, favouring the short ones fades, and the vote becomes a plain one.
-FEW_TRACES = 6
+WOUND_UP_VOTE = 1 / 3  # of a trace whose thinking was ended before it was sure
+PATIENCE = 1.35  # a trace may think so many times as long as the shortest that was not wound up
+FEW_TRACES = 6  # past so many, favouring the short ones fades, and the vote becomes a plain one
+TYPICAL_SHARE_OF_BUDGET = 0.3
 
 
 @dataclass(slots=True)
 class _Answer:
-    best: Trace
-    best_reliability: float
-    quick: float = 0  # the evidence of quick drafts
-    full: float = 0  # that of the others
-    weighted: float = 0  # the same, each times its weight for length
-    tokens: list[int] = field(default_factory=list)
+    best: Decision
+    votes: float = 0
+    per_token: float = 0  # the same, each over its trace's tokens
 
 
 class Tally:
-    """Among traces of one question the shorter are more often right, and so count for more."""
-
-    def __init__(self, same: Same, model_thinks: bool, length_power: float) -> None:
-        self.first: Trace | None = None
-        self.quick_tokens: list[int] = []
-        self.full_tokens: list[int] = []
-        self._same, self._model_thinks, self._length_power = same, model_thinks, length_power
-        usual = reliability.AFTER_THINKING if model_thinks else reliability.SAMPLED
-        self._one_vote = reliability.evidence(usual)
+    def __init__(self, same: Same) -> None:
+        self._same = same
+        self._decisions: list[Decision] = []
+        self._tokens: list[int] = []
         self._answers: list[_Answer] = []
-        self._weights = 0.0
-        self._shortest = math.inf  # of the full traces that finished
+        self._shortest = math.inf
 
     def __len__(self) -> int:
-        return len(self.quick_tokens) + len(self.full_tokens)
+        return len(self._tokens)
+
+    def add(self, decision: Decision, tokens: int) -> None:
+        tokens, vote, given = max(1, tokens), _vote(decision), decision.trace.answer
+        self._decisions.append(decision)
+        self._tokens.append(tokens)
+        if vote == 1:
+            self._shortest = min(self._shortest, tokens)
+        if given is None:
+            return
+        answer = next((a for a in self._answers if self._same(a.best.trace.answer, given)), None)
+        if answer is None:
+            self._answers.append(answer := _Answer(decision))
+        answer.best = max(answer.best, decision, key=_vote)
+        answer.votes += vote
+        answer.per_token += vote / tokens
 
     @property
     def mean_tokens(self) -> float:
-        """Of the full traces, or of the quick ones while there are none."""
-        tokens = self.full_tokens or self.quick_tokens
-        return max(1, sum(tokens) / len(tokens))
+        return sum(self._tokens) / len(self)
 
     @property
-    def is_credible(self) -> bool:
-        """Whether some candidate is, by itself, more likely right than wrong."""
-        return any(answer.best_reliability > 0.5 for answer in self._answers)
+    def too_long(self) -> float:
+        """The tokens past which a trace would count for too little to be worth finishing."""
+        return PATIENCE * self._shortest / self._favour
+
+    @property
+    def leader(self) -> Decision:
+        """Its confidence is the chance that it would stay ahead, given endless traces."""
+        if not self._answers:
+            return self._decisions[0]
+        masses = self._masses()
+        leading = self._answers[masses.index(max(masses))]
+        return replace(leading.best, confidence=1 - self._chance_of_flip())
+
+    def chance_of_gain(self, budget: int) -> float:
+        """That one more trace buys a right answer. Long traces show a hard question."""
+        length = self.mean_tokens / (TYPICAL_SHARE_OF_BUDGET * budget)
+        doubt = length ** (0.8 if len(self._answers) == 1 else 0.3)
+        return 0.18 * self._chance_of_flip() * doubt / len(self)
 
     @property
     def _favour(self) -> float:
-        return FEW_TRACES / max(FEW_TRACES, len(self.full_tokens))
+        return FEW_TRACES / max(FEW_TRACES, len(self))
 
-    def too_long(self, patience: float | None) -> float:
-        """The tokens past which a trace would count for too little to be worth finishing."""
-        return (patience or math.inf) * self._shortest / self._favour
+    def _masses(self) -> list[float]:
+        harmonic_mean, favour = len(self) / sum(1 / each for each in self._tokens), self._favour
+        return [
+            (1 - favour) * a.votes + favour * harmonic_mean * a.per_token for a in self._answers
+        ]
 
-    def has_quick(self, answer: str | None) -> bool:
-        return any(a.quick and self._same(a.best.answer, answer) for a in self._answers)
+    def _chance_of_flip(self) -> float:
+        top, second, *_ = *sorted(self._masses(), reverse=True), 0, 0
+        return float(betainc(top + PSEUDO_VOTES, second + PSEUDO_VOTES, 0.5))
 
-    def add(self, trace: Trace, tokens: int, chance: float, is_quick: bool) -> None:
-        self.first, tokens = self.first or trace, max(1, tokens)
-        (self.quick_tokens if is_quick else self.full_tokens).append(tokens)
-        weight = 0 if is_quick else tokens**-self._length_power
-        self._weights += weight
-        if trace.ending == "finished" and not is_quick:
-            self._shortest = min(self._shortest, tokens)
-        if trace.answer is None:
-            return
-        answer = next((a for a in self._answers if self._same(a.best.answer, trace.answer)), None)
-        if answer is None:
-            self._answers.append(answer := _Answer(trace, chance))
-        elif chance > answer.best_reliability:
-            answer.best, answer.best_reliability = trace, chance
-        evidence = reliability.evidence(chance)
-        answer.quick += is_quick * evidence
-        answer.full += (not is_quick) * evidence
-        answer.weighted += weight * evidence
-        answer.tokens.append(tokens)
 
-    def standing(self, typical_tokens: float) -> tuple[Trace, tuple[float, ...]]:
-        """The most reliable trace of the leading answer, and a rule's `FEATURES`."""
-        assert self.first
-        scale = self._favour * len(self.full_tokens) / self._weights if self._weights else 0
-        plain = 1 - self._favour
-        masses = [a.quick + plain * a.full + scale * a.weighted for a in self._answers]
-        top, second, *_ = [*sorted(masses, reverse=True), 0.0, 0.0]
-        leader = self._answers[masses.index(top)] if masses else _Answer(self.first, 0)
-        against = reliability.WRONG_ANSWERS * math.exp(-top) - bool(masses)
-        against = max(against + sum([math.exp(mass - top) for mass in masses]), 1e-6)
-        votes = (mass / self._one_vote + PSEUDO_VOTES for mass in (top, second))
-        count, mean = len(self.full_tokens or self.quick_tokens), self.mean_tokens
-        length = math.log(mean / typical_tokens)
-        alone, unanimous = count == 1, len(masses) == 1
-        leader_tokens = sum(leader.tokens) / len(leader.tokens) if masses else mean
-        logprob = leader.best.mean_logprob
-        return leader.best, (
-            1.0,
-            math.log(betainc(*votes, 0.5) + 1e-9),
-            math.log(against / (1 + against)),
-            -math.log(against),
-            math.log(count),
-            math.log(max(1, len(leader.tokens)) / len(self)),
-            length,
-            alone,
-            alone * length,
-            unanimous,
-            unanimous * length,
-            math.log(leader_tokens / mean),
-            self._model_thinks and bool(self.quick_tokens),
-            0.0 if logprob is None else logprob / -reliability.FLUENT_LOGPROB + 1,
-        )
+def _vote(decision: Decision) -> float:
+    return WOUND_UP_VOTE if decision.reason in ("budget", "loop") else 1

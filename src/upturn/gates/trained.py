@@ -45,7 +45,7 @@ class TrainedHeads:
 
 
 def action_menu(reasoner: Reasoner, rollout: Rollout) -> list[Action]:
-    budget, room = reasoner.recipe.max_tokens, reasoner.context - len(rollout.prompt_ids)
+    budget, room = reasoner.budget(rollout.prompt_ids), reasoner.context - len(rollout.prompt_ids)
     menu = [restart_action(budget), *forcing(reasoner, rollout), *rollout.actions]
     for index, turn in enumerate(reasoner.turns(rollout.prompt_ids)[1:], 1):
         menu += turn_actions(rollout.boundaries, turn, budget, room, turn_name(index))
@@ -58,7 +58,9 @@ def forcing(reasoner: Reasoner, rollout: Rollout) -> list[Action]:
     if generation.finish_reason != "length":
         return []
     boxed = recipe.extractor == "box"
-    action = force_action(reasoner.chat, generation.transcript, recipe.max_tokens, boxed)
+    action = force_action(
+        reasoner.chat, generation.transcript, reasoner.budget(rollout.prompt_ids), boxed
+    )
     return [action] if reasoner.allows(rollout, action) else []
 
 
@@ -69,7 +71,7 @@ def situation(reasoner: Reasoner, rollout: Rollout, features: Features) -> Situa
         trace_feature=features.named["middle_mean"],
         mean_logprob=float(features.named["logprob"]),
         num_tokens=len(generation.token_ids),
-        max_tokens=reasoner.recipe.max_tokens,
+        max_tokens=reasoner.budget(rollout.prompt_ids),
         truncated=generation.finish_reason == "length",
         answered=generation.answer is not None,
     )

@@ -1,1 +1,1 @@
-"""The paper, as pure functions and two small modules, and the data of our own rule."""
+"""The paper, as pure functions and two small modules, and the thresholds of `auto`."""

@@ -10,6 +10,11 @@ from upturn.text.chat import Chat, Turn
 FORCE_PHRASE = {False: "The answer is:", True: "The final answer is $\\boxed{"}
 FORCE_RESERVE = {False: 16, True: 48}
 PROBE_TOKENS = FORCE_RESERVE[True]
+# DEER's words and limit (Yang and others, 2025). Reasoning models end their thinking this way.
+OPEN_PROBE_PHRASE, OPEN_PROBE_TOKENS = "**Final Answer**\n\\boxed", 20
+PROBE_SHARE = 0.05  # of a trace's tokens, the most that its open probes may cost
+# After a bare end marker, a model tends to go on thinking in its reply.
+CLOSING_LINE = "I have thought enough, and will now write my final reply."
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,14 @@ class Boundary:
 class Transcript:
     """A response's text, and which token wrote each character."""
 
-    def __init__(self, pieces: Sequence[str], starts_in_think: bool, thinking: Thinking) -> None:
+    def __init__(
+        self,
+        pieces: Sequence[str],
+        starts_in_think: bool,
+        thinking: Thinking,
+        has_turn: bool = False,
+    ) -> None:
+        self.has_turn = has_turn
         self.pieces = pieces
         self.text = "".join(pieces)
         self.starts_in_think = starts_in_think
@@ -34,6 +41,12 @@ class Transcript:
     def tokens_for(self, num_chars: int) -> int:
         """The fewest tokens that hold the first `num_chars` characters."""
         return bisect.bisect_left(self._ends, num_chars) + 1
+
+    @property
+    def thinking_tokens(self) -> int | None:
+        """Up to the last of its thinking, with the marker after that. None if it has none."""
+        ends = [span.end for span in self._spans if span.channel != "content"]
+        return min(self.tokens_for(ends[-1]), len(self.pieces)) if ends else None
 
     def text_before(self, index: int) -> str:
         return self.text[: self._chars_before(index)]
@@ -73,7 +86,7 @@ class Transcript:
 
     @cached_property
     def _spans(self) -> list[Span]:
-        return self._thinking.spans(self.text, self.starts_in_think)
+        return self._thinking.spans(self.text, self.starts_in_think, self.has_turn)
 
     def _chars_before(self, index: int) -> int:
         return self._ends[min(index, len(self._ends)) - 1] if index and self._ends else 0

@@ -14,7 +14,7 @@ _MEANINGS = {
     "stable_answer": "stops thinking once several trial answers in a row agree",
     "vote": "the commonest answer of several samples",
     "adaptive_vote": "samples until one answer is safely ahead",
-    "auto": "drafts, thinks and samples again only while that is likely to pay",
+    "auto": "thinks until it is sure of its answer, and then writes its reply",
     "majority": "the commonest answer of base's samples",
     "best_by_logprob": "the most probable of base's samples",
     "best_by_gate": "the one of base's samples that the gate trusts most",

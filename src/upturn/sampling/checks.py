@@ -11,7 +11,6 @@ from upturn.method.actions import Action, turn_action
 if TYPE_CHECKING:  # so that a replay loads no torch
     from upturn.sampling.reasoner import Reasoner, Rollout
 
-# Changing it changes the scale on which every rule was fitted.
 QUESTION = "Is your final answer correct? Reply with Yes or No only."
 
 

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Protocol
 from upturn.common.hashing import digest
 from upturn.engines.protocol import GREEDY, Chunk, Request, Sampling, TokenIds
 from upturn.errors import EngineError, InputError
-from upturn.method.actions import PROBE_TOKENS, Action, probe_action
+from upturn.method.actions import PROBE_SHARE, PROBE_TOKENS, Action, probe_action
 from upturn.sampling.checks import chance_of_yes, check_action
 from upturn.sampling.probes import greedy_request, probe_request, read_probe
-from upturn.sampling.redirects import closing_action, turn_at_end
+from upturn.sampling.redirects import closing_action, open_probe_action, turn_at_end, wind_up_action
 from upturn.sampling.stream import Stream
 from upturn.sampling.trace import Decision, Ending, Probe, Trace
 from upturn.sampling.writing import CHECKPOINT_TOKENS, Watcher, Writing
@@ -30,6 +30,7 @@ if TYPE_CHECKING:  # so that a replay loads no torch
 
 # Stands between an answer in the kept text and a new ending, which may give another.
 REVISION_NOTE = "(What follows replaces the answer above.)\n\n"
+REPLY_TOKENS = 1024  # kept for a reply, unless that is over half of the budget
 _CONTEXT_TOKENS = 8  # enough for a tokenizer to spell the next one
 
 Strategy = Callable[["Episode"], Decision]
@@ -40,7 +41,7 @@ class Observer(Protocol):
     """It hears on the strategy's thread, as the strategy reads."""
 
     def opened(
-        self, number: int, prompt_ids: TokenIds, lead: Sequence[str], final: bool
+        self, number: int, prompt_ids: TokenIds, lead: Sequence[str], final: bool, has_turn: bool
     ) -> Watcher:
         """For each trace but a probe, with the text that it follows.
 
@@ -63,12 +64,14 @@ class Episode:
         given: Rollout | None = None,
         observer: Observer | None = None,
         limit: float = math.inf,
+        has_short_answer: bool | None = None,
     ) -> None:
         """A `given` response is the first draft. All writings together stay within `limit`."""
         self.models = models
         self.prompt = prompt
-        self.budget = models.recipe.max_tokens  # of one trace
+        self.budget = models.reasoner.budget(prompt.ids)  # of one trace
         self.thinks = prompt.ids != prompt.ids_without_thinking
+        self.has_short_answer = has_short_answer  # None unless the user has said
         self.writings: list[Writing] = []
         self.probes: dict[Writing, Probe] = {}
         self.checks: dict[Writing, float | None] = {}
@@ -87,6 +90,11 @@ class Episode:
     def spent(self) -> int:
         """The tokens read so far. An overshoot depends on timing, so no decision may see it."""
         return sum(writing.tokens for writing in self.writings)
+
+    @property
+    def thinking_room(self) -> int:
+        """The tokens of thinking that leave room in the budget for their probes and a reply."""
+        return int((self.budget - min(self.budget / 2, REPLY_TOKENS)) * (1 - PROBE_SHARE))
 
     @property
     def _room(self) -> float:
@@ -128,7 +136,7 @@ class Episode:
             return Trace(rollout, rollout.generation.transcript.pieces, _ending(chunk), thinks)
 
         whole = given.generation.as_chunk() if given else None
-        return self._open(self._stream(request, whole), build, (), final, bool(given))
+        return self._open(self._stream(request, whole), build, (), final, bool(given), thinks)
 
     def branch(self, trace: Trace, action: Action, final: bool = False) -> Writing:
         """Cut a trace, insert the action's tokens, and write a new ending."""
@@ -145,7 +153,8 @@ class Episode:
             shown = [*lead, *rollout.generation.transcript.pieces[action.start :]]
             return Trace(rollout, shown, _ending(chunk), trace.thinks, trace, action)
 
-        return self._open(self._stream(request), build, lead, final)
+        has_turn = before.generation.transcript.has_turn or action.new_turn
+        return self._open(self._stream(request), build, lead, final, has_turn=has_turn)
 
     def close_thinking(self, trace: Trace) -> Writing:
         """End the think block where the trace ends, and let the model write its reply."""
@@ -164,18 +173,50 @@ class Episode:
             end = transcript.last_break(CHECKPOINT_TOKENS)
         room = reasoner.context - len(before.prompt_ids)
         action = probe_action(reasoner.chat, transcript, min(end, before.num_readable), room)
-        if not action.fits(room):
-            return Probe(trace, ())
+        return self._probe(trace, action) if action.fits(room) else Probe(trace, ())
 
+    def open_probe(self, trace: Trace) -> Probe | None:
+        """Ask for the answer inside the thinking, and see whether the model then ends it.
+
+        It is paid for out of the trace's budget. None, if it could tell nothing or has no room.
+        """
+        action = open_probe_action(self._reasoner, trace.rollout)
+        if trace.mean_logprob is None or not self._reasoner.allows(trace.rollout, action):
+            return None
+        probe = self._probe(trace, action)
+        self.writings[self.number_of(trace)].budget -= probe.tokens
+        return probe
+
+    def reply_after(self, probe: Probe, final: bool = False) -> Trace:
+        """The model's own reply, after an open probe in which it ended its thinking."""
+        trace, asked = probe.trace.parent, probe.trace.action
+        if not (probe.closes and trace and asked):
+            raise InputError("A reply can follow only an open probe that closed the thinking.")
+        ids = probe.trace.token_ids[asked.cut :]
+        return self._reply(trace, Action("reply", asked.cut, ids, 0, cut_in_think=True), final)
+
+    def wind_up(self, trace: Trace, final: bool = False) -> Trace:
+        """End the thinking with a closing line, and let the model write its reply."""
+        return self._reply(trace, wind_up_action(self._reasoner, trace.rollout), final)
+
+    def _reply(self, trace: Trace, action: Action, final: bool) -> Trace:
+        """It gets all that the trace and its probes have left."""
+        writing = self.writings[self.number_of(trace)]
+        writing.stop()
+        left = min(
+            writing.budget - writing.tokens - writing.overshoot,
+            self._reasoner.context - len(trace.rollout.prompt_ids) - action.start,
+        )
+        return (
+            self.branch(trace, replace(action, budget=left), final).finish() if left > 0 else trace
+        )
+
+    def _probe(self, trace: Trace, action: Action) -> Probe:
         def build(chunk: Chunk, _: Sequence[str] | None) -> Trace:
-            rollout, logprobs, said = read_probe(reasoner, before, action, chunk)
-            answer = rollout.generation.transcript.pieces[action.start :]
-            shown = [*self._lead(trace, action), *answer]
-            forced = Trace(rollout, shown, "forced", trace.thinks, trace, action)
-            self.probes[writing] = Probe(forced, logprobs, said)
-            return forced
+            self.probes[writing] = read_probe(self._reasoner, trace, action, chunk)
+            return self.probes[writing].trace
 
-        stream = self._stream(probe_request(reasoner, before, action))
+        stream = self._stream(probe_request(self._reasoner, trace.rollout, action))
         writing = self._open(stream, build, None)
         writing.finish()
         if self._observer:
@@ -225,8 +266,9 @@ class Episode:
                 writing.stop()
             return decision
         finally:
+            self._observer = None
             for writing in self.writings:
-                writing.stream.cancel()
+                writing.close()
 
     def abandon(self) -> None:
         """From any thread. The strategy's next wait raises."""
@@ -245,7 +287,8 @@ class Episode:
 
     def _stream(self, request: Request, given: Chunk | None = None) -> Stream:
         """One group, with thinking on or off, keeps all of a question on one worker."""
-        return Stream(self.models.source, replace(request, group=self._group), given)
+        open_ended = self.models.recipe.max_tokens is None
+        return Stream(self.models.source, replace(request, group=self._group), given, open_ended)
 
     def _open(
         self,
@@ -254,13 +297,15 @@ class Episode:
         lead: Sequence[str] | None,
         final: bool = False,
         is_given: bool = False,
+        thinks: bool = False,
+        has_turn: bool = False,
     ) -> Writing:
         if stream.request.max_tokens > self._room:
             raise InputError(f"This answer would pass the limit of {self._limit} tokens.")
         prompt_ids, watcher, number = stream.request.prompt_ids, None, len(self.writings)
         if self._observer and lead is not None and not is_given:
             opening = prompt_ids[: len(prompt_ids) - len(lead)]
-            watcher = self._observer.opened(number, opening, lead, final)
+            watcher = self._observer.opened(number, opening, lead, final, has_turn)
 
         def numbered(chunk: Chunk, pieces: Sequence[str] | None) -> Trace:
             self._numbers[trace := build(chunk, pieces)] = number
@@ -270,7 +315,7 @@ class Episode:
         decoder = Decoder(self._reasoner.chat.decode, context)
         in_segments = self.models.source.engine.info.in_segments
         writing = Writing(
-            stream, numbered, decoder, self._start_others, in_segments, watcher, is_given
+            stream, numbered, decoder, self._start_others, in_segments, watcher, is_given, thinks
         )
         with self._lock:
             if self._abandoned:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from typing import Any, Self
 
 from upturn.common.meter import Meter
-from upturn.config import OWN_ENCODER_LAYERS, Recipe, Runtime
+from upturn.config import OWN_ENCODER_LAYERS, THINKING_REASONER, Recipe, Runtime
 from upturn.engines import hardware
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.encoder import Encoder
@@ -20,12 +20,11 @@ from upturn.sampling.reader import Reader
 from upturn.sampling.reasoner import Reasoner, Rollout
 from upturn.sampling.stream import Source
 from upturn.storage.archive import Archive
+from upturn.storage.calibration import SavedCalibration
 from upturn.storage.heads import SavedHeads
-from upturn.storage.rule import SavedRule
 from upturn.storage.samples import Samples
 from upturn.storage.store import Store
 from upturn.tasks.verify import Verifier
-from upturn.text.chat import Chat
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +42,6 @@ class Models:
         self.verifier = Verifier()
         self.encoder: Encoder | None = None
         self._reader: Reader | None = None
-        self._budget_may_shrink = False
         self.longest_prompt: int | None = None  # where all questions are known beforehand
         self._resources = ExitStack()
         reasoner = Checkpoint.open(recipe.model, runtime.trust_remote_code)
@@ -54,20 +52,18 @@ class Models:
 
     @classmethod
     def without_heads(
-        cls, settings: Mapping[str, Any], runtime: Runtime, fitted: SavedRule | None = None
+        cls, settings: Mapping[str, Any], runtime: Runtime, fitted: SavedCalibration | None = None
     ) -> Self:
-        """What `settings` and a fitted rule leave open, the model decides. There is no encoder."""
+        """What `settings` and a calibration leave open, the model decides. There is no encoder."""
         check_engine(runtime)
-        settings = {**(fitted.asking if fitted else {}), **settings}
+        settings = {"model": THINKING_REASONER, **(fitted.asking if fitted else {}), **settings}
         asked = Recipe().but(settings)
         checkpoint = Checkpoint.open(asked.model, runtime.trust_remote_code)
-        chat = Chat(checkpoint.tokenizer, asked.template_options, asked.thinking)
-        recipe = Recipe().but({**settings_for(checkpoint, chat), **settings})
+        recipe = Recipe().but({**settings_for(checkpoint), **settings})
         models = cls(recipe, runtime, with_encoder=False)
-        models._budget_may_shrink = "max_tokens" not in settings
         if fitted and fitted.recipe.model != models.recipe.model:
             log.warning(
-                "This rule was fitted to %s. With %s it may not transfer.",
+                "These heads were calibrated for %s. With %s they may not transfer.",
                 fitted.recipe.model,
                 models.recipe.model,
             )
@@ -142,8 +138,6 @@ class Models:
             self.engine = engine = engine or self._open_engine()
             resources.callback(engine.close)
             if (context := engine.info.context) and context < self.reasoner.context:
-                if self._budget_may_shrink:
-                    self._follow({"max_tokens": min(self.recipe.max_tokens, context // 2)})
                 self.reasoner.limit_context(context, f"the {engine.info.name} engine")
             samples = None
             if store:
@@ -156,7 +150,7 @@ class Models:
     @property
     def longest_sequence(self) -> int:
         """With prompts yet to come, it allows for one as long as the budget."""
-        budget = self.recipe.max_tokens
+        budget = self.recipe.max_tokens or self.reasoner.context
         needed = (self.longest_prompt or budget) + budget + INSERTED_TOKENS
         return min(needed, self.reasoner.context)
 
@@ -164,7 +158,8 @@ class Models:
         longest, beside = self.longest_sequence, 0
         if self.encoder and hardware.choose_device(self.runtime.device).type == "cuda":
             beside = self.encoder.memory_bytes(longest) + CUDA_CONTEXT_BYTES
-        demand = hardware.Demand(longest if self.longest_prompt else None, beside)
+        is_known = self.longest_prompt and self.recipe.max_tokens
+        demand = hardware.Demand(longest if is_known else None, beside)
         return open_engine(self.reasoner.checkpoint, self.runtime, demand)
 
     def warm_up(self) -> None:

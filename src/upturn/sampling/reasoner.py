@@ -115,7 +115,7 @@ class Reasoner:
 
     def limit_context(self, context: int, owner: str) -> None:
         self.context, self._context_owner = context, owner
-        if self.recipe.max_tokens >= context:
+        if (self.recipe.max_tokens or 0) >= context:
             raise InputError(
                 f"A budget of {self.recipe.max_tokens} tokens leaves no room for a question in "
                 f"the {context}-token context of {owner}. Lower --max-tokens."
@@ -168,6 +168,11 @@ class Reasoner:
             raise InputError("The question holds half a character (a lone surrogate).")
         last = {"role": "user", "content": question + self.recipe.prompt_suffix}
         ids = self.chat.prompt_ids([*messages[:-1], last], today, thinking, asked)
+        if thinking and len(ids) >= self.context:
+            raise InputError(
+                f"A prompt of {len(ids)} tokens fills the {self.context}-token context of "
+                f"{self._context_owner}. Shorten it. The question begins {question[:40]!r}."
+            )
         if thinking and not self._has_room(ids):
             raise InputError(
                 f"A prompt of {len(ids)} tokens and a budget of {self.recipe.max_tokens} exceed "
@@ -177,14 +182,18 @@ class Reasoner:
         return ids
 
     def _has_room(self, prompt_ids: TokenIds) -> bool:
-        return len(prompt_ids) + self.recipe.max_tokens <= self.context
+        return len(prompt_ids) + (self.recipe.max_tokens or 1) <= self.context
+
+    def budget(self, prompt_ids: TokenIds) -> int:
+        """The most tokens that a response to this prompt may have."""
+        return self.recipe.max_tokens or self.context - len(prompt_ids)
 
     def allows(self, rollout: Rollout, action: Action) -> bool:
         room = self.context - len(rollout.prompt_ids)
         return action.cut <= rollout.num_readable and action.fits(room)
 
     def rollout_request(self, prompt_ids: TokenIds, samples: Sequence[int]) -> Request:
-        return self._request(prompt_ids, self.recipe.max_tokens, samples, prompt_ids)
+        return self._request(prompt_ids, self.budget(prompt_ids), samples, prompt_ids)
 
     def ending_request(self, rollout: Rollout, action: Action, samples: Sequence[int]) -> Request:
         prompt_ids = action.prompt_ids(rollout.prompt_ids, rollout.generation.token_ids)
@@ -197,9 +206,11 @@ class Reasoner:
         answer = extract(text, "final", in_think, self.chat.thinking)
         return answer is not None and answer.source != "guessed"
 
-    def unfinished(self, prompt_ids: TokenIds, so_far: Chunk, pieces: Sequence[str]) -> Rollout:
+    def unfinished(
+        self, prompt_ids: TokenIds, so_far: Chunk, pieces: Sequence[str], has_turn: bool = False
+    ) -> Rollout:
         """It has no answer, and `pieces` saves decoding it again at every checkpoint."""
-        transcript = Transcript(pieces, self.chat.opens_think(prompt_ids), self.chat.thinking)
+        transcript = self._transcript(prompt_ids, pieces, has_turn)
         ids = so_far.token_ids
         generation = Generation(
             so_far.sample, ids, so_far.logprobs, "length", transcript, None, None, "none"
@@ -216,6 +227,7 @@ class Reasoner:
             rollout.prompt_ids,
             Chunk(so_far.sample, kept + action.inserted_ids + so_far.token_ids),
             [*before.transcript.pieces[: action.cut], *inserted, *pieces],
+            before.transcript.has_turn or action.new_turn,
         )
 
     def rollout(self, prompt_ids: TokenIds, whole: Chunk, end_known: bool = True) -> Rollout:
@@ -226,7 +238,7 @@ class Reasoner:
         num_readable = self._num_readable(whole.token_ids)
         found = generation.transcript.boundaries(self.recipe.cut_unit)
         readable = {b.index: b for b in found if b.index <= num_readable}
-        room, budget = self.context - len(prompt_ids), self.recipe.max_tokens
+        room, budget = self.context - len(prompt_ids), self.budget(prompt_ids)
         usable = turn_actions(list(readable.values()), turn, budget, room)
         boundaries = evenly([readable[action.cut] for action in usable], self.recipe.max_cuts)
         why_no_action = None
@@ -245,10 +257,8 @@ class Reasoner:
             ids = (*self.chat.response_ids(response), self._stop_ids[-1])
         else:
             ids = tuple(response)
-        if not 0 < len(ids) <= self.recipe.max_tokens:
-            raise InputError(
-                f"The response has {len(ids)} tokens, and max_tokens is {self.recipe.max_tokens}."
-            )
+        if not 0 < len(ids) <= (budget := self.budget(prompt_ids)):
+            raise InputError(f"The response has {len(ids)} tokens, and max_tokens is {budget}.")
         if not all(0 <= token < self.checkpoint.config.vocab_size for token in ids):
             raise InputError("The response holds a token ID outside the model's vocabulary.")
         reason: FinishReason = "stop" if ids[-1] in self._stop_ids else "length"
@@ -280,7 +290,9 @@ class Reasoner:
             return replace(answer, end=start + answer.end) if answer else None
 
         whole = Chunk(suffix.sample, ids, logprobs, suffix.finish_reason)
-        generation = self._generation(rollout.prompt_ids, whole, find_answer)
+        generation = self._generation(
+            rollout.prompt_ids, whole, find_answer, before.transcript.has_turn or action.new_turn
+        )
         return Rollout(rollout.prompt_ids, generation, [], [], None, self._num_readable(ids))
 
     def _num_readable(self, token_ids: TokenIds) -> int:
@@ -310,16 +322,22 @@ class Reasoner:
             prompt_ids, budget, samples, self.sampling, self._seed, self._stop_ids, group
         )
 
+    def _transcript(
+        self, prompt_ids: TokenIds, pieces: Sequence[str], has_turn: bool
+    ) -> Transcript:
+        return Transcript(pieces, self.chat.opens_think(prompt_ids), self.chat.thinking, has_turn)
+
     def _generation(
         self,
         prompt_ids: TokenIds,
         whole: Chunk,
         find_answer: Callable[[Transcript, bool], Answer | None],
+        has_turn: bool = False,
     ) -> Generation:
         assert whole.finish_reason
         stopped = whole.finish_reason == "stop"
         pieces = self.chat.pieces(whole.token_ids[:-1] if stopped else whole.token_ids)
-        transcript = Transcript(pieces, self.chat.opens_think(prompt_ids), self.chat.thinking)
+        transcript = self._transcript(prompt_ids, pieces, has_turn)
         answer = find_answer(transcript, stopped)
         return Generation(
             whole.sample,

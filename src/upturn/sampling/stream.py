@@ -11,6 +11,10 @@ from upturn.engines.protocol import Cancel, Chunk, Engine, EngineInfo, FinishRea
 from upturn.errors import UpturnError
 from upturn.storage.samples import Samples
 
+# If an engine reserves each budget, a sample with none but the context would keep all others
+# waiting. So it is asked for this much, and then for as much again as it has written.
+FIRST_STRETCH_TOKENS = 2048
+
 
 @dataclass(frozen=True)
 class Source:
@@ -41,9 +45,12 @@ class Source:
 class Stream:
     """One thread reads it. A finished sample is on disk before that thread hears of its end."""
 
-    def __init__(self, source: Source, request: Request, given: Chunk | None = None) -> None:
+    def __init__(
+        self, source: Source, request: Request, given: Chunk | None = None, open_ended: bool = False
+    ) -> None:
         """The request has one sample. A `given` one is neither generated nor stored."""
         self.request = request
+        self.open_ended = open_ended
         self._source = source
         [self._sample] = request.samples
         stored = source.samples.known(request) if source.samples and not given else []
@@ -62,6 +69,10 @@ class Stream:
         if self._reason and not request.urgent:
             source.meter.count(free=1)
 
+    @property
+    def written(self) -> int:
+        return len(self._ids)
+
     def start(self, pause_at: int | None = None) -> None:
         """Have the engine write on, unless it is writing or the sample has ended."""
         with self._changed:
@@ -69,11 +80,14 @@ class Stream:
                 return
             self._running, written = True, tuple(self._ids)
         budget = self.request.max_tokens
-        self._pausing = (pause_at or budget) < budget
+        end = min(pause_at or budget, budget)
+        if self.open_ended and self._source.engine.info.reserves_budget:
+            end = min(end, max(FIRST_STRETCH_TOKENS, 2 * len(written)))
+        self._pausing = end < budget
         rest = replace(
             self.request,
             prompt_ids=self.request.prompt_ids + written,
-            max_tokens=min(pause_at or budget, budget) - len(written),
+            max_tokens=end - len(written),
             urgent=self.request.urgent or len(written) > self._num_known,
         )
         self._stop_clock = self._source.meter.start("engine")
@@ -95,14 +109,17 @@ class Stream:
                     continue
             self.start(pause_at)
 
+    def wait_for_pause(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._error or not self._running)
+            if self._error:
+                raise self._error
+
     def whole(self, as_read: bool = False) -> Chunk:
         """If another run stored this sample first, it is theirs, unless ours has been read."""
         while not self._reason:
             self.start()
-            with self._changed:
-                self._changed.wait_for(lambda: self._error or not self._running)
-                if self._error:
-                    raise self._error
+            self.wait_for_pause()
         if self._stored and not as_read:
             return self._stored
         return replace(self.first(len(self._ids)), finish_reason=self._reason)
@@ -122,6 +139,7 @@ class Stream:
 
     def cancel(self) -> None:
         self._cancel()
+        self._cancel = lambda: None  # the engine's refers back to this stream
         self._stop_clock()
         with self._changed:
             self._cancelled = True
@@ -164,5 +182,5 @@ class Stream:
 
     def _count(self, tokens: int, of_budget: int, samples: int = 0) -> None:
         # Progress is measured in full samples, beside which a probe is nothing.
-        work = 0 if self.request.urgent else of_budget / self.request.max_tokens
-        self._source.meter.count(tokens, samples, work)
+        work = samples if self.open_ended else of_budget / self.request.max_tokens
+        self._source.meter.count(tokens, samples, 0 if self.request.urgent else work)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from upturn.method.actions import Action
+from upturn.text.loops import loops
 
 if TYPE_CHECKING:  # so that a replay loads no torch
     from upturn.sampling.reasoner import Rollout
@@ -55,6 +56,10 @@ class Trace:
         generation = self.rollout.generation
         return generation.transcript.boundary_at(generation.num_text_tokens).in_think
 
+    @property
+    def loops(self) -> bool:
+        return loops(self.text)
+
     def sampled_before(self, cut: int) -> int:
         """How many of its first tokens the model wrote, as opposed to inserted ones."""
         if not (self.parent and self.action):
@@ -70,6 +75,11 @@ class Probe:
     trace: Trace
     logprobs: tuple[float, ...] | None  # of the answer's tokens, where the engine gives them
     said: str = ""  # all that the model wrote
+    tokens: int = 0  # that it cost
+    # Of an open probe: whether the model went on to end its thinking, if that is known, and the
+    # log-probabilities of the tokens after the answer with which it did.
+    closes: bool | None = None
+    after_logprobs: tuple[float, ...] = ()
 
     @property
     def answer(self) -> str | None:

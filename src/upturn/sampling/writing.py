@@ -1,10 +1,11 @@
 """A trace while it is written: read it at checkpoints, then let it finish or stop it."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from upturn.engines.protocol import Chunk
+from upturn.engines.protocol import Chunk, FinishReason
 from upturn.errors import InputError
 from upturn.sampling.stream import Stream
 from upturn.sampling.trace import Trace
@@ -12,6 +13,7 @@ from upturn.text.decoding import Decoder
 
 CHECKPOINT_TOKENS = 160
 MAX_CHECKPOINTS = 2048  # of one trace; each takes time and memory for all the tokens before it
+_ENDS_A_PARAGRAPH = re.compile(r"\n[^\S\n]*\n\Z")
 
 # Hears each token's text, and returns whether the response is to end there.
 Watcher = Callable[[str], bool]
@@ -31,17 +33,20 @@ class Writing:
         in_segments: bool = False,
         watcher: Watcher | None = None,
         is_given: bool = False,
+        thinks: bool = False,
     ) -> None:
         self.stream = stream
         self.trace: Trace | None = None  # once it has ended
         self.tokens = 0  # those that have been read
         self.overshoot = 0  # written after the place at which it was stopped
+        self.budget = stream.request.max_tokens  # less what its open probes have taken
         self._build = build
         self._decoder = decoder
         self._before_waiting = before_waiting
         self._in_segments = in_segments
         self._watcher = watcher
         self._is_given = is_given
+        self._thinks = thinks and not is_given
         self._pieces: list[str] = []
 
     def checkpoints(
@@ -54,12 +59,15 @@ class Writing:
         """
         if every < 1:
             raise ValueError("Checkpoints must lie at least one token apart.")
-        if not cue and (budget := self.stream.request.max_tokens) > every * MAX_CHECKPOINTS:
+        last = self.budget if cue else every * MAX_CHECKPOINTS
+        if self.budget > last and not self.stream.open_ended:
             raise InputError(
-                f"A trace may have {MAX_CHECKPOINTS:,} probes, and one every {every} of {budget:,} "
-                "tokens is more. Raise --probe-every, or lower --max-tokens."
+                f"A trace may have {MAX_CHECKPOINTS:,} probes, and one every {every} of "
+                f"{self.budget:,} tokens is more. Raise --probe-every, or lower --max-tokens."
             )
-        while not (self.trace or self._is_given) and self._read(every):
+        while not (self.trace or self._is_given) and self.tokens < last:
+            if not self._read((self.tokens // every + 1) * every if self._in_segments else None):
+                return
             if cue:
                 place = self._start_of(cue)
             else:
@@ -70,10 +78,36 @@ class Writing:
                     return
                 yield trace if cue else self._beginning(_last_break(trace, place, every))
 
+    def think_to(self, place: int, room: int) -> Trace | None:
+        """The thinking up to the first paragraph break from `place` on, or None if it has ended.
+
+        It never has more than `room` tokens, and is `cut_off` once it is that near to them.
+        """
+        if not self._thinks:
+            return None
+        last_call = room - min(CHECKPOINT_TOKENS, room // 4)
+        place = max(min(place, last_call), self.tokens + 1)
+        end = min(place + CHECKPOINT_TOKENS, room)
+        while self.tokens < place or not (self.tokens == end or self._at_paragraph_break):
+            if self.trace or not self._read(end if self._in_segments else room):
+                return None
+        trace = self._beginning(self.tokens)
+        if not trace.in_think:
+            return None
+        if self._in_segments:
+            self.stream.wait_for_pause()
+        is_last = self.tokens >= (last_call if self._at_paragraph_break else room)
+        return self._beginning(self.tokens, "length") if is_last else trace
+
     def finish(self) -> Trace:
-        if self._watcher:
-            while not self.trace and self._read():
-                pass
+        if self.trace:
+            return self.trace
+        is_shortened = self.budget < self.stream.request.max_tokens
+        while (self._watcher or is_shortened) and not self.trace and self._read(self.budget):
+            pass
+        if is_shortened and not self.trace and self.tokens >= self.budget:
+            self.overshoot = self.stream.stop(self.tokens)
+            self.trace = self._build(self._first(self.tokens, "length"), None)
         if not self.trace:
             self._before_waiting(self)
             whole = self.stream.whole(as_read=self.tokens > 0)
@@ -89,12 +123,18 @@ class Writing:
             self.trace = self._beginning(self.tokens)
         return self.trace
 
-    def _read(self, segment: int | None = None) -> bool:
+    def close(self) -> None:
+        """Lets go of its episode, so that both are freed at once, and not by the collector."""
+        self.stream.cancel()
+        del self._build, self._before_waiting, self._watcher
+
+    @property
+    def _at_paragraph_break(self) -> bool:
+        return bool(_ENDS_A_PARAGRAPH.search("".join(self._pieces[-4:])))
+
+    def _read(self, pause_at: int | None) -> bool:
         """Read one token. Returns whether more may follow."""
         self._before_waiting(self)
-        pause_at = None
-        if segment and self._in_segments:
-            pause_at = (self.tokens // segment + 1) * segment
         found = self.stream.token(self.tokens, pause_at)
         if not found or found[1] or found[0] in self.stream.request.stop_ids:
             return False
@@ -102,7 +142,7 @@ class Writing:
         self._pieces.append(self._decoder(found[0]))
         if self._watcher and self._watcher(self._pieces[-1]):
             self._end_as_if_finished()
-        return not self.trace and self.tokens < self.stream.request.max_tokens
+        return not self.trace and self.tokens < self.budget
 
     def _end_as_if_finished(self) -> None:
         self.stream.cancel()
@@ -112,8 +152,11 @@ class Writing:
         whole = replace(read, token_ids=ids, logprobs=logprobs, finish_reason="stop")
         self.tokens, self.trace = len(ids), self._build(whole, None)
 
-    def _beginning(self, count: int) -> Trace:
-        return self._build(self.stream.first(count), self._pieces[:count])
+    def _beginning(self, count: int, reason: FinishReason | None = None) -> Trace:
+        return self._build(self._first(count, reason), self._pieces[:count])
+
+    def _first(self, count: int, reason: FinishReason | None) -> Chunk:
+        return replace(self.stream.first(count), finish_reason=reason)
 
     def _start_of(self, cue: str) -> int | None:
         """The token at which the cue begins, if the last token completes it."""

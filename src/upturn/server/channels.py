@@ -21,10 +21,11 @@ class Channels:
         template_tokens: Iterable[str],
         stops: Sequence[str],
         in_think: bool,
+        has_turn: bool = False,
     ) -> None:
         self.stopped = False
         self._stops = Finder(stops)
-        self._sorter = Sorter(thinking, in_think)
+        self._sorter = Sorter(thinking, in_think, has_turn)
         self._hidden = {t for t in template_tokens if not any(t in n for n in thinking.needles)}
         self._after_markup = in_think
         self._last_thought: list[str] = []  # empty once content follows it
@@ -54,7 +55,7 @@ class Channels:
         self._sorter.feed("".join(pieces), last=True)
 
     def last_thought_as_content(self) -> list[tuple[str, str]]:
-        """For a response that ended on an answer and wrote nothing after its thinking."""
+        """For a response that stopped by itself, and wrote nothing after its thinking."""
         ready = self._until_stop("".join(self._last_thought).strip(), last=True)
         return [(channel, part) for channel, part in ready if part]
 

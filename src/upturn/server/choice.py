@@ -55,6 +55,7 @@ class Choice:
         self._channels: Channels | None = None  # of the response, once it is known
         self._message: dict[str, str] = defaultdict(str)
         self._num_fed = 0  # characters of the response that have gone to its channels
+        self._num_shown = 0  # of those, the ones that an earlier trace has shown
         self._has_begun = False
         # In the episode's account, but not written for this request.
         self._unwritten = len(options.draft_ids or ())
@@ -65,18 +66,21 @@ class Choice:
     def run(self) -> Finished:
         response, trace = self._corrector.respond(self._episode)
         self._end_draft()
-        channels = self._channels = self._channels or self._new_channels(trace.rollout.prompt_ids)
+        rollout = trace.rollout
+        channels = self._channels = self._channels or self._new_channels(
+            rollout.prompt_ids, rollout.generation.transcript.has_turn
+        )
         start = 0
         for piece in trace.shown:
             if start + len(piece) > self._num_fed:
                 self._feed(piece[self._num_fed - start :])
             start += len(piece)
         self._send(channels.feed("", last=True))
-        if response.answer is not None:
+        if response.finish_reason == "stop":
             self._send(channels.last_thought_as_content())
-        if self._treatment.is_chat:
+        if self._treatment.is_chat and response.reason not in ("sure", "finished"):
             response = replace(response, answer=None, answer_source="none")
-            if self._corrector.heads:  # as a server with heads has always said it
+            if self._corrector.heads and response.strategy == "single":  # as `correct` says it
                 response = replace(response, reason="no_answer", gate_score=0.0)
         elif channels.stopped:
             sent = extract(self._message[CONTENT], self._corrector.models.recipe.extractor)
@@ -90,18 +94,23 @@ class Choice:
         self._episode.abandon()
 
     def opened(
-        self, number: int, prompt_ids: TokenIds, lead: Sequence[str], final: bool
+        self, number: int, prompt_ids: TokenIds, lead: Sequence[str], final: bool, has_turn: bool
     ) -> Watcher:
         self._end_draft()
         draft = None
         if final:
-            self._channels = self._new_channels(prompt_ids)
+            # A reply that ends the thinking of a final trace begins with what was shown of it.
+            self._num_shown, self._num_fed = self._num_fed, 0
+            self._channels, self._message = (
+                self._new_channels(prompt_ids, has_turn),
+                defaultdict(str),
+            )
             for piece in lead:
                 self._feed(piece)
         if self._shows_draft:
-            draft = self._draft = self._new_channels(prompt_ids)
+            draft = self._draft = self._new_channels(prompt_ids, has_turn)
             self._shows_draft = False
-        own = self._new_channels(prompt_ids)
+        own = self._new_channels(prompt_ids, has_turn)
         own.skip(lead)
 
         def watch(piece: str) -> bool:
@@ -153,12 +162,14 @@ class Choice:
         for channel, part in parts:
             self._message[channel] += part
             # Thinking that was shown live is not shown twice.
-            if channel == CONTENT or not self._hides_thinking:
+            if channel == CONTENT or not (self._hides_thinking or self._num_fed <= self._num_shown):
                 self._show({channel: part})
 
-    def _new_channels(self, prompt_ids: TokenIds) -> Channels:
+    def _new_channels(self, prompt_ids: TokenIds, has_turn: bool) -> Channels:
         chat = self._chat
-        return Channels(chat.thinking, chat.markers, self._stops, chat.opens_think(prompt_ids))
+        return Channels(
+            chat.thinking, chat.markers, self._stops, chat.opens_think(prompt_ids), has_turn
+        )
 
 
 def summary(response: Response, trace: bool) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What a request gets, decided before anything is generated."""
 
+import math
 import secrets
 from dataclasses import dataclass, replace
 from datetime import date
@@ -8,10 +9,13 @@ from typing import Literal
 from upturn.corrector import Corrector
 from upturn.errors import InputError
 from upturn.method.actions import PROBE_TOKENS
+from upturn.sampling.episode import Strategy
 from upturn.sampling.reasoner import Prompt
 from upturn.server.wire import ChatRequest, UpturnOptions
+from upturn.strategies.auto import Auto
 from upturn.strategies.correct import Correct
 from upturn.strategies.single import Single
+from upturn.strategies.vote import Vote
 from upturn.tasks.short_answer import has_short_answer
 
 REQUEST_TOKENS = 2**18
@@ -24,8 +28,8 @@ Group = Literal["strategy", "holdout"]
 class Treatment:
     corrector: Corrector
     prompt: Prompt
-    limit: int  # on the tokens of one choice
-    is_chat: bool  # it has no short answer, and is left alone
+    limit: float  # on the tokens of one choice
+    is_chat: bool  # by its wording, it asks for no short answer
     group: Group | None  # if chance alone chose between the strategy and one plain response
 
 
@@ -37,36 +41,48 @@ class Policy:
 
     def treatment(self, request: ChatRequest) -> Treatment:
         options, changes = request.upturn, request.recipe_changes()
-        corrector = self.corrector.asked_for(options.strategy, request.effort)
+        corrector = self.corrector.asked_for(options.strategy, **request.tactics)
         is_short = corrector.short_answer
         if is_short is None:
             is_short = has_short_answer(request.messages[-1].content)
         is_chat = options.enabled and not (is_short or options.ask_for_judgement)
+        changes |= {"prompt_suffix": ""} if is_chat else {}
+        # `auto` guards every request, and its probes tell it which have a short answer.
+        is_left_alone = is_chat and not isinstance(corrector.strategy, Auto)
         group: Group | None = None
-        if is_chat or not options.enabled:
+        if is_left_alone or not options.enabled:
             corrector = _plain(corrector, "no_short_answer" if is_chat else "disabled")
-            changes |= {"prompt_suffix": ""} if is_chat else {}
         elif not options.ask_for_judgement:
             group = "holdout" if secrets.SystemRandom().random() < self.holdout else "strategy"
         if group == "holdout":
             corrector = _plain(corrector, "holdout")
-        elif options.enabled and not is_chat:
+        elif options.enabled and not is_left_alone:
             corrector = _judging(corrector, options)
 
         reasoner = corrector.following({**changes, "max_tokens": 1}, 0).models.reasoner
         messages = [message.for_template() for message in request.messages]
         prompt = reasoner.prompt(messages, date.today(), request.template_options)
         room = reasoner.context - max(len(prompt.ids), len(prompt.ids_without_thinking))
-        limit = share = self.request_tokens // request.n
-        if not isinstance(corrector.strategy, Single):
-            share = (limit - PROBE_TOKENS) // 3  # the rest is for probes and further traces
+        share, limit = self.request_tokens // request.n, math.inf
+        asked = changes.get("max_tokens", corrector.models.recipe.max_tokens)
+        if not _keeps_to_its_budget(corrector.strategy):
+            # The rest is for probes and further traces. A plain vote opens all of them at once.
+            at_once = corrector.most_traces if isinstance(corrector.strategy, Vote) else 1
+            limit, share = share, (share - PROBE_TOKENS) // (3 if asked else at_once + 2)
             if not isinstance(corrector.strategy, Correct) and room > 8 * FORCED_ANSWER_TOKENS:
                 room -= FORCED_ANSWER_TOKENS
         if share < 1:
             raise InputError(f"n: {self.request_tokens} tokens are too few for so many choices.")
-        budget = min(changes.get("max_tokens", corrector.models.recipe.max_tokens), room, share)
+        budget = min(asked or room, room, share) if asked or share < room else None
         corrector = corrector.following({**changes, "max_tokens": budget}, 0)
         return Treatment(corrector, prompt, limit, is_chat, group)
+
+
+def _keeps_to_its_budget(strategy: Strategy) -> bool:
+    """Whether that bounds all that it generates."""
+    return isinstance(strategy, Single) or (
+        isinstance(strategy, Auto) and strategy.most_traces == 1
+    )
 
 
 def _plain(corrector: Corrector, reason: str) -> Corrector:
@@ -75,6 +91,8 @@ def _plain(corrector: Corrector, reason: str) -> Corrector:
 
 def _judging(corrector: Corrector, options: UpturnOptions) -> Corrector:
     strategy = corrector.strategy
+    if isinstance(strategy, Auto) and not options.ask_for_judgement:
+        return corrector
     if options.cut is not None:
         if not isinstance(strategy, Correct):
             raise InputError("upturn.cut needs a server that runs the strategy correct.")

@@ -30,7 +30,7 @@ _LABELS = (
     *("user", "metadata", "safety_identifier", "service_tier", "store", "parallel_tool_calls"),
     *("prompt_cache_key", "prompt_cache_retention", "cache_prompt"),
 )
-_EFFORTS = {"none": "low", "minimal": "low", "xhigh": "high", "max": "high"}
+_EFFORTS = {"xhigh": "high", "max": "high"}
 
 
 class ApiError(Exception):
@@ -82,6 +82,7 @@ class UpturnOptions(_Fields):
 
     enabled: bool = True
     strategy: str | None = None
+    thinking_budget: int | None = Field(None, ge=0)
     threshold: float | None = Field(None, ge=0, le=1)
     stream_draft: bool = False  # as reasoning, while it is written
     events: bool = False  # stream each trace and each probe, as `upturn_event`
@@ -146,9 +147,14 @@ class ChatRequest(_Fields):
         return options
 
     @property
-    def effort(self) -> str | None:
+    def tactics(self) -> dict[str, Any]:
+        """Those of `auto` that it sets."""
         effort = _EFFORTS.get(self.reasoning_effort or "", self.reasoning_effort)
-        return effort if effort in ("low", "medium", "high") else None
+        asked = {
+            "effort": effort if effort in ("minimal", "low", "medium", "high") else None,
+            "thinking_budget": self.upturn.thinking_budget,
+        }
+        return {name: value for name, value in asked.items() if value is not None}
 
     @property
     def is_one_question(self) -> bool:

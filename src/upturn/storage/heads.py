@@ -13,7 +13,13 @@ from upturn.config import Count, Recipe, Settings
 from upturn.errors import InputError
 from upturn.method.heads import Heads
 from upturn.storage.formats import write_json
-from upturn.storage.locate import CARD_FILE, WEIGHTS_FILE, WEIGHTS_VERSION, read_card
+from upturn.storage.locate import (
+    CARD_FILE,
+    WEIGHTS_FILE,
+    WEIGHTS_VERSION,
+    is_calibration,
+    read_card,
+)
 
 
 def new_heads(recipe: Recipe, width: int, seed: int = 0) -> Heads:
@@ -44,10 +50,10 @@ class SavedHeads:
     def load(cls, source: str | Path) -> "SavedHeads":
         """`source` is a built-in name, a folder of heads or of a run, or a Hub ID."""
         folder, content = read_card(source)
-        if "rule" in content:
+        if is_calibration(source):
             raise InputError(
-                f"The heads {source} are a rule for auto, and have no gate or cut policy. Use "
-                "--strategy auto, or heads from upturn train."
+                f"The heads {source} are a calibration of auto, and have no gate or cut policy. "
+                "Use --strategy auto, or heads from upturn train."
             )
         card = Card.checked(content)
         try:

@@ -8,8 +8,8 @@ from upturn.storage.formats import read_versioned
 
 CARD_FILE, WEIGHTS_FILE = "heads.json", "heads.safetensors"
 # Version 2 added settings, whose defaults are what version 1 meant. Version 3 is a card that holds
-# a rule for `auto`, and has no weights beside it.
-WEIGHTS_VERSION, RULE_VERSION = 2, 3
+# a fitted rule for `auto`, and has no weights beside it. Version 4 has a calibration in its place.
+WEIGHTS_VERSION, CALIBRATION_VERSION = 2, 4
 
 BUILT_IN = {
     folder.name: folder for folder in sorted((Path(__file__).parents[1] / "builtin").iterdir())
@@ -19,11 +19,11 @@ BUILT_IN = {
 def read_card(source: str | Path) -> tuple[Path, dict[str, Any]]:
     """`source` is a built-in name, a folder of heads or of a run, or a Hub ID."""
     folder = _locate(source)
-    return folder, read_versioned(folder / CARD_FILE, RULE_VERSION)
+    return folder, read_versioned(folder / CARD_FILE, CALIBRATION_VERSION)
 
 
-def is_rule(source: str | Path) -> bool:
-    return "rule" in read_card(source)[1]
+def is_calibration(source: str | Path) -> bool:
+    return bool({"calibration", "rule"} & read_card(source)[1].keys())
 
 
 def _locate(source: str | Path) -> Path:

@@ -9,18 +9,25 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import pydantic
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from upturn.common.paths import write_result
 from upturn.config import explain
 from upturn.errors import InputError
 
-TABLE_VERSION = 1
+TABLE_VERSION = 2
 MAX_LINE_CHARS, MAX_TABLE_CHARS = 16_000_000, 256_000_000
 MAX_TABLE_LINES, MAX_TABLE_SAMPLES = 2_000_000, 2_000_000
 
 Tokens = Annotated[int, Field(ge=0, le=10**8)]
 Logprob = Annotated[float, Field(le=0.001)]
+_DETAILS = {
+    "probes": (
+        *("probe_at", "probe_tokens", "probe_logprobs", "probe_texts"),
+        *("probe_closes", "probe_after_logprobs"),
+    ),
+    "forced": ("forced_tokens", "forced_logprobs", "forced_texts"),
+}
 
 
 class _Record(BaseModel):
@@ -30,22 +37,43 @@ class _Record(BaseModel):
 class Sample(_Record):
     answer: str | None
     tokens: Annotated[Tokens, Field(ge=1)]
-    # After each stretch of `probe_every` tokens while it thought, and last at the trace's end.
-    probes: Sequence[str | None] = ()
-    # The rest is in the tables that upturn writes.
     cut_off: bool = False
+    thinking_tokens: Tokens | None = None
     guessed: bool = False
     mean_logprob: Logprob | None = None
     check: Annotated[float, Field(ge=0, le=1)] | None = None
+    # Open probes. Without `probe_at`, as in version 1, these fields hold closed ones.
+    probe_at: Sequence[Tokens] | None = None
+    probes: Sequence[str | None] = ()
     probe_tokens: Sequence[Tokens] | None = None
     probe_logprobs: Sequence[Sequence[Logprob] | None] | None = None
     probe_texts: Sequence[str] | None = None
+    probe_closes: Sequence[bool | None] | None = None
+    probe_after_logprobs: Sequence[Sequence[Logprob] | None] | None = None
+    # Closed probes: after each stretch of `forced_every` tokens, and last at the trace's end.
+    forced: Sequence[str | None] = ()
+    forced_tokens: Sequence[Tokens] | None = None
+    forced_logprobs: Sequence[Sequence[Logprob] | None] | None = None
+    forced_texts: Sequence[str] | None = None
 
     @pydantic.model_validator(mode="after")
-    def _one_for_each_probe(self) -> Self:
-        for details in (self.probe_tokens, self.probe_logprobs, self.probe_texts):
-            if details is not None and len(details) != len(self.probes):
-                raise ValueError("probe_tokens, probe_logprobs and probe_texts must match probes")
+    def _consistent(self) -> Self:
+        for answers, names in _DETAILS.items():
+            for name in self.model_fields_set.intersection(names):
+                details = getattr(self, name)
+                if details is not None and len(details) != len(getattr(self, answers)):
+                    raise ValueError(f"{name} must have one value for each of {answers}")
+        if (self.thinking_tokens or 0) > self.tokens:
+            raise ValueError("thinking_tokens cannot be above tokens")
+        if self.probe_at is not None and [*self.probe_at] != sorted(self.probe_at):
+            raise ValueError("probe_at must rise")
+        if self.probe_at is None and self.probes:
+            if self.forced or self.probe_closes:
+                raise ValueError("probes beside forced or probe_closes need probe_at")
+            self.forced, self.probes = self.probes, ()
+            self.forced_tokens, self.probe_tokens = self.probe_tokens, None
+            self.forced_logprobs, self.probe_logprobs = self.probe_logprobs, None
+            self.forced_texts, self.probe_texts = self.probe_texts, None
         return self
 
 
@@ -56,7 +84,9 @@ class Row(_Record):
     id: str
     model: str = ""
     answer: str | None = None  # gold
-    probe_every: Annotated[int, Field(ge=1)] | None = None
+    forced_every: Annotated[int, Field(ge=1)] | None = Field(
+        None, validation_alias=AliasChoices("forced_every", "probe_every")
+    )
     samples: list[Sample] = Field(min_length=1, max_length=10_000)
     quick: list[Sample] = Field([], max_length=10_000)  # with thinking off, or else greedy
     thinks: bool = True
@@ -71,8 +101,8 @@ class Row(_Record):
 
     @pydantic.model_validator(mode="after")
     def _readable(self) -> Self:
-        if not self.probe_every and any(len(sample.probes) > 1 for sample in self.samples):
-            raise ValueError("probes need probe_every")
+        if not self.forced_every and any(len(sample.forced) > 1 for sample in self.samples):
+            raise ValueError("probes need probe_every or probe_at, and forced needs forced_every")
         return self
 
 

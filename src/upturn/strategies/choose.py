@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, cast
 from upturn.common.loading import load_object
 from upturn.config import STRATEGIES, Recipe, Tactics, assignments
 from upturn.errors import InputError
-from upturn.method.rule import Rule
+from upturn.method.thresholds import Calibration
 from upturn.sampling.episode import Strategy
-from upturn.storage.locate import is_rule, read_card
+from upturn.storage.locate import is_calibration, read_card
 from upturn.strategies.adaptive_vote import AdaptiveVote
-from upturn.strategies.auto import EFFORTS, Auto
+from upturn.strategies.auto import Auto
 from upturn.strategies.confident_answer import ConfidentAnswer
 from upturn.strategies.correct import Correct
 from upturn.strategies.force import Force, ThinkingOff
@@ -77,15 +77,14 @@ class Choice:
     def reads(self) -> set[str]:
         if not (inspect.isclass(self.source) and dataclasses.is_dataclass(self.source)):
             return set()
-        names = {each.name for each in dataclasses.fields(self.source)}
-        return names | ({"effort"} if "token_price" in names else set())
+        return {each.name for each in dataclasses.fields(self.source)}
 
     def make(
         self,
         settings: Mapping[str, Any],
         heads: "TrainedHeads | None" = None,
         recipe: Recipe | None = None,
-        rule: Rule | None = None,
+        calibration: Calibration | None = None,
     ) -> Strategy:
         if self.source is Correct:
             if heads is None or recipe is None:
@@ -97,10 +96,8 @@ class Choice:
         if not inspect.isclass(self.source):
             return self.source
         values = {name: value for name, value in settings.items() if name in self.reads}
-        if effort := values.pop("effort", None):
-            values["token_price"] = EFFORTS[effort]
-        if self.source is Auto:
-            values |= {"heads": heads, "rule": rule or Rule()}
+        if self.source is Auto and calibration:
+            values["calibration"] = calibration
         return cast(Strategy, self.source(**values))
 
 
@@ -109,15 +106,15 @@ def heads_and_strategies(
 ) -> tuple[str | None, tuple[str, ...]]:
     """Fills in what a command's flags leave open.
 
-    A model that the `default` heads can read gets them, unless every strategy needs none.
+    `correct` gets the `default` heads, if they can read the model.
     """
-    if not heads and (not strategies or "correct" in strategies):
+    if not heads and "correct" in strategies:
         from upturn.engines.checkpoint import Checkpoint
 
         readable = read_card("default")[1]["vocabulary_hash"]
         if not model or Checkpoint.open(model, trust_remote_code).vocabulary_hash == readable:
             heads = "default"
-    return heads, strategies or ("correct" if heads and not is_rule(heads) else "auto",)
+    return heads, strategies or ("correct" if heads and not is_calibration(heads) else "auto",)
 
 
 def strategy_settings(
@@ -129,8 +126,6 @@ def strategy_settings(
     is_the_heads = any(choice.source is Correct for choice in choices)
     if token_price is not None:
         given["token_price"] = Recipe.checked({"token_price": token_price}).token_price
-        if "effort" in given and not is_the_heads:
-            raise InputError("effort and token_price are one dial. Give only one of them.")
     for name in given:
         if not any(name in c.reads for c in choices) and (
             name != "token_price" or not is_the_heads
@@ -157,9 +152,7 @@ def with_own(choice: Choice, shared: Mapping[str, Any], own: Mapping[str, Any]) 
     """The settings of one strategy. Its budget is not among them."""
     tactics = {name: value for name, value in own.items() if name != "max_tokens"}
     price = tactics.pop("token_price", None)
-    given = strategy_settings([choice], Tactics.checked(tactics), price)
-    dial = {"effort", "token_price"}
-    return {k: v for k, v in shared.items() if not (k in dial and dial & given.keys())} | given
+    return {**shared, **strategy_settings([choice], Tactics.checked(tactics), price)}
 
 
 def allowance_of(strategy: Strategy, budget: int) -> int | None:

@@ -71,6 +71,11 @@ class Chat:
     def close_think_ids(self) -> tuple[int, ...]:
         return self._encode(self.thinking.closing_text, [])
 
+    def single_ids(self, *texts: str) -> tuple[int, ...]:
+        """Of those texts that are one token each."""
+        encoded = (self._encode(text, []) for text in texts)
+        return tuple(ids[0] for ids in encoded if len(ids) == 1)
+
     def prompt_ids(
         self,
         messages: Messages,

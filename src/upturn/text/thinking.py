@@ -120,12 +120,12 @@ class Thinking:
     def is_open_after(self, prompt_end: str) -> bool:
         return self.has_markers and prompt_end.rstrip().endswith(self.markers.opening)
 
-    def spans(self, text: str, in_think: bool = False) -> list[Span]:
+    def spans(self, text: str, in_think: bool = False, has_turn: bool = False) -> list[Span]:
         """They cover the text, in order."""
         if not any(needle in text for needle in self.needles):
             return [Span("reasoning" if in_think else "content", 0, len(text))]
         spans, start = [], 0
-        for channel, part in Sorter(self, in_think).feed(text, last=True):
+        for channel, part in Sorter(self, in_think, has_turn).feed(text, last=True):
             spans.append(Span(channel, start, start + len(part)))
             start += len(part)
         return spans
@@ -147,7 +147,9 @@ UNMARKED = Thinking()
 class Sorter:
     """Gives each part of a text its channel, the same however the text arrives in pieces."""
 
-    def __init__(self, thinking: Thinking, in_think: bool) -> None:
+    def __init__(self, thinking: Thinking, in_think: bool, has_turn: bool = False) -> None:
+        """A model thinks before its reply, and again only where the text `has_turn` inserted."""
+        self._thinks_again = has_turn and thinking.has_markers
         self.channel: Channel = "reasoning" if in_think else "content"
         self._thinking = thinking
         self._finder = Finder(thinking.needles)
@@ -183,10 +185,11 @@ class Sorter:
                 return "markup"
             hidden = self._header.lstrip().startswith(("analysis", "commentary"))
             return "reasoning" if hidden else "content"
-        is_own = self._thinking.has_markers
+        if self._has_content and not self._thinks_again:
+            return None
         if marker == self._thinking.markers.opening:
-            return "reasoning" if is_own or not self._has_content else None
-        return "content" if is_own or self.channel == "reasoning" else None
+            return "reasoning"
+        return "content" if self._thinking.has_markers or self.channel == "reasoning" else None
 
 
 def _markers_in(text: str) -> Markers | None:

@@ -104,6 +104,7 @@ class ServerEngine(RemoteEngine):
             in_segments=not self._dialect.shares_running_keys,
             as_text=served.as_text,
             visible_weights=_state_of([Path(folder) for folder in folders if folder]),
+            reserves_budget=served.shared_context is not None,
         )
 
     async def _check_vocabulary(self, checkpoint: Checkpoint) -> None:

@@ -11,7 +11,9 @@ const FORMULA = new RegExp([
 const ENDINGS = { finished: "finished", cut_off: "truncated by the budget", stopped: "stopped early", forced: "asked for" };
 const REASONS = {
   finished: "the model finished",
+  sure: "the model was sure of its answer",
   budget: "the budget ran out",
+  loop: "the thinking was going in circles",
   confident: "a probe was confident",
   stable: "several probes agreed",
   voted: "all samples have voted",
