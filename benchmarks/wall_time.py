@@ -14,8 +14,8 @@ from statistics import fmean
 
 from upturn import Corrector
 from upturn.common.parallel import parallel_map
+from upturn.config import own_settings
 from upturn.evaluation.statistics import mean_interval, ratio_interval
-from upturn.strategies.choose import own_settings
 from upturn.tasks.questions import in_fixed_order, read_questions
 
 

@@ -111,7 +111,7 @@ def test_thinking_with_no_paragraph_is_ended_at_its_budget_and_none_is_thinking_
     assert response.cut == 300 and response.text.endswith(
         f"\n\n{CLOSING_LINE}\n</think>\n\n{REPLY}"
     )
-    assert ask(model, "auto", thinking_budget=0).text == REPLY
+    assert {ask(model, "auto", thinking_budget=n).text for n in (0, 1)} == {REPLY}
 
 
 def test_a_thinking_budget_does_not_bound_the_reply(model):
@@ -202,6 +202,12 @@ def test_at_a_token_price_it_votes_and_returns_a_reply_of_the_models_own(model):
     assert len(voted(0, ending="A poem.").candidates) == 1
 
 
+def test_the_traces_of_a_vote_are_the_numbered_samples_whatever_replies_come_between(model):
+    ask(model, "auto", engine := Thinker(in_segments=True), token_price=1e-4)
+    drafts = [r for r in engine.requests if thinker.decode(r.prompt_ids).endswith(thinker.OPENING)]
+    assert len(drafts) > 1 and [r.samples for r in drafts] == [(n,) for n in range(len(drafts))]
+
+
 def test_with_no_flags_ask_and_serve_take_smollm3_and_auto(monkeypatch):
     monkeypatch.setattr(Corrector, "for_model", lambda *given: given)
     assert answers.open_corrector() == (THINKING_REASONER, "auto")
@@ -264,3 +270,9 @@ def test_chat_that_stops_inside_its_thinking_gets_that_block_as_content(model):
         assert (
             create(client, "Name the capital of Peru.").choices[0].message.content == "It is Lima."
         )
+
+
+def test_our_closing_line_is_not_content_even_if_the_model_then_says_nothing(model):
+    with served(model, Thinker(ending="")) as client:
+        reply = create(client, QUESTION, {"thinking_budget": 100})
+    assert reply.choices[0].message.content == (STEP * 2).strip()

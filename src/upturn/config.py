@@ -140,6 +140,12 @@ def assignments(texts: Iterable[str]) -> dict[str, Any]:
     return parsed
 
 
+def own_settings(name: str) -> tuple[str, dict[str, Any]]:
+    """`auto@effort=low` is `auto`, with a setting that the others in a comparison do not share."""
+    plain, *given = re.split(r"@(?=[\w-]+=)", name)
+    return plain, assignments(given)
+
+
 class Correction(Settings):
     """How a response is judged and corrected. The defaults are the paper's method."""
 

@@ -186,7 +186,8 @@ class Corrector:
         if not self._judges(episode.prompt.question):
             strategy, name = Single("no_short_answer"), "single"
         decision = episode.run(strategy)
-        self._recent.remember(episode.writings[0].finish().rollout)
+        if self.heads:
+            self._recent.remember(episode.writings[0].finish().rollout)
         written = len(episode.writings) - len(episode.probes) - len(episode.checks)
         self.models.meter.count(free=max(0, self.most_traces - written))
         return response_of(episode, decision, name), decision.trace

@@ -1,15 +1,28 @@
 """What `ask`, `demo` and `serve` have in common."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from upturn.cli import options
 from upturn.common.parallel import parallel_map
 from upturn.common.progress import stage
-from upturn.config import THINKING_REASONER, Runtime
+from upturn.config import (
+    THINKING_REASONER,
+    Config,
+    Recipe,
+    Runtime,
+    Tactics,
+    own_settings,
+    read_settings,
+)
+from upturn.errors import InputError
 from upturn.response import Response
 
 if TYPE_CHECKING:
     from upturn.corrector import Corrector
+
+log = logging.getLogger(__name__)
 
 _REASONS = {
     "gate_passed": "the gate trusts it",
@@ -32,6 +45,26 @@ _STOPS = {
     "no_answer": "no sample gave an answer",
     "no_short_answer": "the model finished, and no short answer was seen",
 }
+
+
+def settings_of(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `--config`, and then of the other flags. A file for `eval` serves here too."""
+    given = options.given(flags)
+    if "config" not in given:
+        return given
+    config = Config.checked(read_settings(given.pop("config")))
+    read = {"heads", *Recipe.model_fields, *Tactics.model_fields, *Runtime.model_fields}
+    if unread := sorted(config.model_fields_set - read - {"preset", "strategies"}):
+        log.warning("Only for training and evaluation, and so ignored: %s.", ", ".join(unread))
+    settings = config.model_dump(include=config.model_fields_set & read)
+    if "sampling_seed" in settings:
+        settings["seed"] = settings.pop("sampling_seed")
+    if config.strategies and "strategy" not in given:
+        if len(config.strategies) > 1:
+            raise InputError("The settings name several strategies. Pick one with --strategy.")
+        settings["strategy"], own = own_settings(config.strategies[0])
+        settings |= own
+    return settings | given
 
 
 def open_corrector(

@@ -1,11 +1,11 @@
 import textwrap
 from contextlib import closing
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
 from upturn.cli import options
-from upturn.cli.answers import account, answer, open_corrector, verdict
+from upturn.cli.answers import account, answer, open_corrector, settings_of, verdict
 from upturn.common.parallel import parallel_map
 from upturn.common.progress import stage
 from upturn.report import markdown
@@ -31,39 +31,15 @@ QUESTIONS = {
 }
 
 
-def demo(
-    heads: options.Heads = None,
-    model: options.Model = None,
-    engine: options.Engine = None,
-    served_model: options.ServedModel = None,
-    engine_tag: options.EngineTag = None,
-    engine_options: options.EngineOptions = None,
-    device: options.Device = None,
-    trust_remote_code: options.TrustRemoteCode = None,
-    max_tokens: options.MaxTokens = None,
-    threshold: options.Threshold = None,
-    thinking: options.Thinking = None,
-    strategy: options.Strategy = None,
-    tolerance: options.Tolerance = None,
-    thinking_budget: options.ThinkingBudget = None,
-    effort: options.Effort = None,
-    token_price: options.TokenPrice = None,
-    samples: options.Samples = None,
-    min_confidence: options.MinConfidence = None,
-    probe_every: options.ProbeEvery = None,
-    probe_cue: options.ProbeCue = None,
-    agreeing_probes: options.AgreeingProbes = None,
-    short_answer: options.ShortAnswer = None,
-    seed: options.SamplingSeed = None,
-) -> None:
+@options.taking(**options.ANSWERING, seed=options.SamplingSeed)
+def demo(**flags: Any) -> None:
     """Answer four built-in questions, showing what the strategy does.
 
     With --model it shows auto beside one plain response. With no flags, the paper's method.
     """
-    flags = dict(locals())
-    if not (heads or model or strategy):
-        flags["heads"] = "default"
-    with open_corrector(**options.given(flags)) as corrector:
+    settings = settings_of(flags)
+    paper = {} if settings.keys() & {"heads", "model", "strategy"} else {"heads": "default"}
+    with open_corrector(**settings, **paper) as corrector:
         if corrector.name == "auto":
             _compare_with_single(corrector)
             return
@@ -76,11 +52,12 @@ def demo(
         if any(option["action"] == "turn" for option in response.options)
     ]
     took_a_turn = any(tried.turn_ids for each in responses.values() for tried in each.rounds)
-    if cuttable and threshold is None and not took_a_turn:
-        heads = heads or "paper"
+    if cuttable and "threshold" not in settings and not took_a_turn:
+        heads = settings.get("heads", "paper")
         print(f"None took a new turn. The least trusted, with --heads {heads} --threshold 1:\n")
         question = min(cuttable, key=lambda question: responses[question].gate_score or 0)
-        with open_corrector(**options.given({**flags, "heads": heads, "threshold": 1})) as doubter:
+        settings |= {"heads": heads, "threshold": 1}
+        with open_corrector(**settings) as doubter:
             _show(question, *answer(doubter, [question]))
 
 

@@ -1,15 +1,19 @@
 """Flags that several commands share. None means "not given", so that saved settings can apply."""
 
+import inspect
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from upturn.config import STRATEGIES, Tactics
+from upturn.config import STRATEGIES
 
 ENGINE, ASKING, DATA = "Where it runs", "How questions are asked", "Question files and grading"
-TRAINING, EVALUATION = "Training", "Evaluation"
+THINKING, OTHERS = "When thinking ends (auto)", "Other strategies"
+EVALUATION, PAPER = "Evaluation", "The paper's method"
 
+ConfigFile = Annotated[Path | None, Option(help="A TOML file of settings. Flags win.")]
 Model = Annotated[str | None, Option(help="The model: a Hub ID, ID@revision, or a folder.")]
 Engine = Annotated[
     str | None,
@@ -46,10 +50,10 @@ MaxTokens = Annotated[
 ]
 Threshold = Annotated[
     float | None,
-    Option(rich_help_panel=ASKING, help="Correct an answer whose gate score is lower."),
+    Option(rich_help_panel=PAPER, help="Correct an answer whose gate score is lower."),
 ]
 SamplingSeed = Annotated[
-    int | None, Option(rich_help_panel=ASKING, help="Moves the reasoner's samples.")
+    int | None, Option(rich_help_panel=ASKING, help="Moves the model's samples.")
 ]
 QuestionColumn = Annotated[
     str | None,
@@ -98,37 +102,45 @@ Strategy = Annotated[str | None, Option(help=_STRATEGIES)]
 Strategies = Annotated[list[str] | None, Option("--strategy", help=f"{_STRATEGIES} Repeatable.")]
 
 
-def _tactic(text: str, *flags: str) -> Any:
-    return Option(*flags, help=text, rich_help_panel="Strategies' settings", show_default=False)
+def _in(panel: str, text: str, *flags: str) -> Any:
+    return Option(*flags, help=text, rich_help_panel=panel, show_default=False)
 
 
 Tolerance = Annotated[
     float | None,
-    Option(help="The share of answers that stopping early may change: 0.02. 0 never stops early."),
+    _in(THINKING, "The share of answers that stopping early may change: 0.02. 0 never stops."),
 ]
 ThinkingBudget = Annotated[
-    int | None, Option(help="The most tokens of thinking. The reply comes after them.")
+    int | None, _in(THINKING, "The most tokens of thinking. The reply comes after them.")
 ]
 Effort = Annotated[
     str | None,
-    Option(help="minimal, low or medium: 512, 2,048 or 8,192 of thinking. high: no early stop."),
+    _in(THINKING, "minimal, low, medium: 512, 2,048, 8,192 of thinking. high: no early stop."),
 ]
 TokenPrice = Annotated[
-    float | None, _tactic("auto: vote while 1,000 tokens buy this chance of a right answer.")
+    float | None, _in(THINKING, "Vote while 1,000 tokens buy this chance of a right answer.")
 ]
-Samples = Annotated[int | None, _tactic("vote, adaptive_vote: how many, at most.")]
+Samples = Annotated[int | None, _in(OTHERS, "vote, adaptive_vote: how many, at most.")]
 MinConfidence = Annotated[
-    float | None, _tactic("confident_answer, adaptive_vote: stop at this confidence.")
+    float | None, _in(OTHERS, "confident_answer, adaptive_vote: stop at this confidence.")
 ]
 ProbeEvery = Annotated[
-    int | None, _tactic("confident_answer, stable_answer: tokens between probes.")
+    int | None, _in(OTHERS, "confident_answer, stable_answer: tokens between probes.")
 ]
-ProbeCue = Annotated[str | None, _tactic("confident_answer: probe before this word instead.")]
-AgreeingProbes = Annotated[int | None, _tactic("stable_answer: stop at so many equal probes.")]
+ProbeCue = Annotated[str | None, _in(OTHERS, "confident_answer: probe before this word instead.")]
+AgreeingProbes = Annotated[int | None, _in(OTHERS, "stable_answer: stop at so many equal probes.")]
 ShortAnswer = Annotated[
     bool | None,
-    _tactic("Say whether questions have an answer to judge.", "--short-answer/--no-short-answer"),
+    _in(
+        ASKING, "Say whether questions have an answer to judge.", "--short-answer/--no-short-answer"
+    ),
 ]
+Temperature = Annotated[float | None, _in(ASKING, "Of sampling. 0 is greedy.")]
+TopK = Annotated[int | None, _in(ASKING, "Sample from so many tokens. 0 is all.")]
+TopP = Annotated[float | None, _in(ASKING, "Sample from this share of the probability.")]
+Concurrency = Annotated[int | None, _in(ENGINE, "The most requests to a server at once: 64.")]
+Timeout = Annotated[float | None, _in(ENGINE, "Seconds that a server may stay silent: 600.")]
+Retries = Annotated[int | None, _in(ENGINE, "Of a request that a server failed.")]
 PromptSuffix = Annotated[
     str | None, Option(rich_help_panel=ASKING, help="Text to put after every question.")
 ]
@@ -139,24 +151,71 @@ DryRun = Annotated[bool, Option("--dry-run", help="Count what would be generated
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output that holds other work.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, an object a line.")]
 
-MODEL_FLAGS = (
-    "heads",
-    "model",
-    "engine",
-    "served_model",
-    "engine_tag",
-    "engine_options",
-    "device",
-    "max_tokens",
-    "threshold",
-    "thinking",
-    "seed",
-    "trust_remote_code",
-    "strategy",
-    "token_price",
-    *Tactics.model_fields,
-)
+# Groups of flags, by the names of their settings.
+RUNNING = {
+    "model": Model,
+    "engine": Engine,
+    "served_model": ServedModel,
+    "engine_tag": EngineTag,
+    "engine_options": EngineOptions,
+    "device": Device,
+    "trust_remote_code": TrustRemoteCode,
+    "concurrency": Concurrency,
+    "timeout": Timeout,
+    "retries": Retries,
+}
+SAMPLING = {
+    "max_tokens": MaxTokens,
+    "thinking": Thinking,
+    "prompt_suffix": PromptSuffix,
+    "temperature": Temperature,
+    "top_k": TopK,
+    "top_p": TopP,
+}
+TACTICS = {
+    "tolerance": Tolerance,
+    "thinking_budget": ThinkingBudget,
+    "effort": Effort,
+    "token_price": TokenPrice,
+    "samples": Samples,
+    "min_confidence": MinConfidence,
+    "probe_every": ProbeEvery,
+    "probe_cue": ProbeCue,
+    "agreeing_probes": AgreeingProbes,
+}
+GRADING = {
+    "question_column": QuestionColumn,
+    "answer_column": AnswerColumn,
+    "answer_index": AnswerIndex,
+    "extractor": Extractor,
+    "verifier": Verifier,
+}
+ANSWERING = {
+    "config": ConfigFile,
+    "strategy": Strategy,
+    "heads": Heads,
+    **TACTICS,
+    **SAMPLING,
+    "short_answer": ShortAnswer,
+    **RUNNING,
+    "threshold": Threshold,
+}
+
+Command = Callable[..., None]
 
 
-def given(flags: dict[str, Any]) -> dict[str, Any]:
+def taking(**flags: Any) -> Callable[[Command], Command]:
+    """Gives a command these flags after its own. It receives them as keyword arguments."""
+
+    def add(command: Command) -> Command:
+        *own, _ = inspect.signature(command).parameters.values()
+        kind = inspect.Parameter.KEYWORD_ONLY
+        more = [inspect.Parameter(n, kind, default=None, annotation=a) for n, a in flags.items()]
+        vars(command)["__signature__"] = inspect.Signature([*own, *more])
+        return command
+
+    return add
+
+
+def given(flags: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}

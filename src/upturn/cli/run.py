@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -13,8 +13,9 @@ from upturn.report import markdown
 
 
 def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
+    @options.taking(**options.TACTICS, **options.SAMPLING, **options.RUNNING, **options.GRADING)
     def invoke(
-        config: Annotated[Path | None, Option(help="A TOML file of settings. Flags win.")] = None,
+        config: options.ConfigFile = None,
         preset: Annotated[str | None, Option(help=f"{', '.join(PRESETS)}.")] = None,
         data: Annotated[
             str | None, Option(help="Training questions: a file, an hf:// address, or gsm8k.")
@@ -26,23 +27,14 @@ def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
             str | None,
             Option(help="A folder, a built-in name, or a Hub ID.", hidden=name != "eval"),
         ] = None,
-        model: options.Model = None,
         encoder: Annotated[
             str | None,
-            Option(rich_help_panel=options.TRAINING, help="The model that the heads read."),
+            Option(rich_help_panel=options.PAPER, help="The model that the heads read."),
         ] = None,
         encoder_layers: Annotated[
             int | None,
-            Option(
-                rich_help_panel=options.TRAINING, help="Load only this many of its first layers."
-            ),
+            Option(rich_help_panel=options.PAPER, help="Load only this many of its first layers."),
         ] = None,
-        engine: options.Engine = None,
-        served_model: options.ServedModel = None,
-        engine_tag: options.EngineTag = None,
-        engine_options: options.EngineOptions = None,
-        device: options.Device = None,
-        trust_remote_code: options.TrustRemoteCode = None,
         workers: Annotated[
             int | None,
             Option(rich_help_panel=options.ENGINE, help="Ray actors; one a GPU or node if unset."),
@@ -51,18 +43,18 @@ def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
             list[int] | None,
             Option(
                 "--seed",
-                rich_help_panel=options.TRAINING,
+                rich_help_panel=options.PAPER,
                 help="Moves the heads and their draws. Repeatable.",
             ),
         ] = None,
         sampling_seed: options.SamplingSeed = None,
         train_examples: Annotated[
-            int | None, Option(rich_help_panel=options.TRAINING, help="Questions to train on.")
+            int | None, Option(rich_help_panel=options.PAPER, help="Questions to train on.")
         ] = None,
         calibration_examples: Annotated[
             int | None,
             Option(
-                rich_help_panel=options.TRAINING,
+                rich_help_panel=options.PAPER,
                 help="Further questions, for the gate's temperature.",
             ),
         ] = None,
@@ -71,32 +63,20 @@ def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
         ] = None,
         group: Annotated[
             int | None,
-            Option(rich_help_panel=options.TRAINING, help="Rollouts of a training question, N."),
+            Option(rich_help_panel=options.PAPER, help="Rollouts of a training question, N."),
         ] = None,
         cuts: Annotated[
             int | None,
-            Option(rich_help_panel=options.TRAINING, help="Cuts drawn from a failed rollout, G."),
+            Option(rich_help_panel=options.PAPER, help="Cuts drawn from a failed rollout, G."),
         ] = None,
         suffixes: Annotated[
             int | None,
-            Option(rich_help_panel=options.TRAINING, help="Endings tried at each cut, M."),
+            Option(rich_help_panel=options.PAPER, help="Endings tried at each cut, M."),
         ] = None,
         steps: Annotated[
-            int | None, Option(rich_help_panel=options.TRAINING, help="Steps of the cut policy.")
+            int | None, Option(rich_help_panel=options.PAPER, help="Steps of the cut policy.")
         ] = None,
-        max_tokens: options.MaxTokens = None,
-        threshold: options.Threshold = None,
-        thinking: options.Thinking = None,
         strategies: options.Strategies = None,
-        tolerance: options.Tolerance = None,
-        thinking_budget: options.ThinkingBudget = None,
-        effort: options.Effort = None,
-        token_price: options.TokenPrice = None,
-        samples: options.Samples = None,
-        min_confidence: options.MinConfidence = None,
-        probe_every: options.ProbeEvery = None,
-        probe_cue: options.ProbeCue = None,
-        agreeing_probes: options.AgreeingProbes = None,
         evaluation_group: Annotated[
             int | None,
             Option(rich_help_panel=options.EVALUATION, help="The N of Base@2N against UPTURN@N."),
@@ -110,17 +90,15 @@ def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
                 hidden=name == "train",
             ),
         ] = None,
-        question_column: options.QuestionColumn = None,
-        answer_column: options.AnswerColumn = None,
-        answer_index: options.AnswerIndex = None,
-        extractor: options.Extractor = None,
-        verifier: options.Verifier = None,
         archive: options.Archive = None,
         output: Annotated[Path | None, Option(help="The run's folder.")] = None,
         overwrite: options.Overwrite = False,
         dry_run: options.DryRun = False,
+        threshold: options.Threshold = None,
+        **shared: Any,
     ) -> None:
-        flags = options.given({k: v for k, v in locals().items() if k in Config.model_fields})
+        own = {k: v for k, v in locals().items() if k in Config.model_fields}
+        flags = options.given(own | shared)
         if heads and name != "eval":
             raise InputError(f"{name} trains new heads. Only eval takes --heads.")
         settings = Config.checked({**(read_settings(config) if config else {}), **flags})

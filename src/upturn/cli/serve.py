@@ -1,12 +1,12 @@
 import logging
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from upturn.cli import options
-from upturn.cli.answers import open_corrector
+from upturn.cli.answers import open_corrector, settings_of
 
 log = logging.getLogger(__name__)
 
@@ -14,6 +14,7 @@ API_KEY_VARIABLE = "UPTURN_API_KEY"
 LOOPBACK = ("127.0.0.1", "localhost")
 
 
+@options.taking(**options.ANSWERING)
 def serve(
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535)] = 8000,
@@ -29,38 +30,18 @@ def serve(
     max_request_tokens: Annotated[
         int, Option(min=1, help="The most that one request may generate, in all.")
     ] = 2**18,
-    heads: options.Heads = None,
-    model: options.Model = None,
-    engine: options.Engine = None,
-    served_model: options.ServedModel = None,
-    engine_options: options.EngineOptions = None,
-    device: options.Device = None,
-    trust_remote_code: options.TrustRemoteCode = None,
-    max_tokens: options.MaxTokens = None,
-    threshold: options.Threshold = None,
-    thinking: options.Thinking = None,
-    strategy: options.Strategy = None,
-    tolerance: options.Tolerance = None,
-    thinking_budget: options.ThinkingBudget = None,
-    effort: options.Effort = None,
-    token_price: options.TokenPrice = None,
-    samples: options.Samples = None,
-    min_confidence: options.MinConfidence = None,
-    probe_every: options.ProbeEvery = None,
-    probe_cue: options.ProbeCue = None,
-    agreeing_probes: options.AgreeingProbes = None,
-    short_answer: options.ShortAnswer = None,
+    **flags: Any,
 ) -> None:
     """Serve a strategy's answers through the OpenAI API. UPTURN_API_KEY, if set, guards it."""
-    flags = {k: v for k, v in options.given(locals()).items() if k in options.MODEL_FLAGS}
+    # One retry: a waiting client is better served by a quick 502.
+    settings = {"retries": 1, **settings_of(flags)}
     from upturn.server.app import create_app
     from upturn.server.transport import Server
 
     api_key = os.environ.get(API_KEY_VARIABLE)
     if host not in LOOPBACK and not api_key:
         log.warning("Anyone who can reach %s can use the model. Set %s.", host, API_KEY_VARIABLE)
-    # One retry: a waiting client is better served by a quick 502.
-    with open_corrector(store=False, retries=1, **flags) as corrector:
+    with open_corrector(store=False, **settings) as corrector:
         # On loopback, other host names can only come from a page that rebinds its DNS.
         hosts = LOOPBACK if host in LOOPBACK else ["*"]
         app = create_app(

@@ -10,6 +10,7 @@ from upturn.config import (
     Config,
     Correction,
     Recipe,
+    own_settings,
     warn_of_unread,
 )
 from upturn.errors import InputError
@@ -23,7 +24,6 @@ from upturn.storage.locate import is_calibration
 from upturn.strategies.choose import (
     Choice,
     heads_and_strategies,
-    own_settings,
     strategy_settings,
     with_own,
 )

@@ -141,9 +141,11 @@ class Episode:
     def branch(self, trace: Trace, action: Action, final: bool = False) -> Writing:
         """Cut a trace, insert the action's tokens, and write a new ending."""
         before, lead = trace.rollout, self._lead(trace, action)
-        request = self._reasoner.ending_request(before, action, [0])
-        # Starting again is another draft. A first ending has the number of the draft that it ends.
-        request = self._numbered(request, int(action.name != "restart"), before.prompt_ids)
+        request = self._reasoner.ending_request(before, action, [before.generation.sample])
+        # Starting again is another draft. A first ending has the number of the draft that it ends,
+        # and a reply is only that draft's last part.
+        if action.name != "reply":
+            request = self._numbered(request, int(action.name != "restart"), before.prompt_ids)
 
         def build(chunk: Chunk, pieces: Sequence[str] | None) -> Trace:
             if pieces is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from upturn.method.actions import CLOSING_LINE
 from upturn.text.finder import Finder
 from upturn.text.thinking import Sorter, Thinking
 
@@ -56,7 +57,8 @@ class Channels:
 
     def last_thought_as_content(self) -> list[tuple[str, str]]:
         """For a response that stopped by itself, and wrote nothing after its thinking."""
-        ready = self._until_stop("".join(self._last_thought).strip(), last=True)
+        thought = "".join(self._last_thought).strip().removesuffix(CLOSING_LINE)
+        ready = self._until_stop(thought.rstrip(), last=True)
         return [(channel, part) for channel, part in ready if part]
 
     def _until_stop(self, text: str, last: bool) -> list[tuple[str, str]]:

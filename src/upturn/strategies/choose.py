@@ -2,12 +2,11 @@
 
 import dataclasses
 import inspect
-import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from upturn.common.loading import load_object
-from upturn.config import STRATEGIES, Recipe, Tactics, assignments
+from upturn.config import STRATEGIES, Recipe, Tactics, own_settings
 from upturn.errors import InputError
 from upturn.method.thresholds import Calibration
 from upturn.sampling.episode import Strategy
@@ -136,12 +135,6 @@ def strategy_settings(
                 f"belongs to --strategy {' or '.join(readers)}."
             )
     return given
-
-
-def own_settings(name: str) -> tuple[str, dict[str, Any]]:
-    """`auto@effort=low` is `auto`, with a setting that the others in a comparison do not share."""
-    plain, *given = re.split(r"@(?=[\w-]+=)", name)
-    return plain, assignments(given)
 
 
 def plain_name(name: str) -> str:

@@ -7,6 +7,8 @@ from upturn.gates.evidence import Evidence
 from upturn.sampling.episode import Episode
 from upturn.sampling.trace import Decision
 
+LEAST_THINKING = 16  # tokens; fewer may not even open the block, so thinking is turned off
+
 
 @dataclass(frozen=True)
 class UntilSure:
@@ -18,7 +20,7 @@ class UntilSure:
         """`evidence` is for a caller that will read it afterwards."""
         evidence = evidence or Evidence(episode.same)
         room = int(min(episode.thinking_room, self.thinking_budget))
-        writing = episode.draft(thinking=room > 0, final=self.final)
+        writing = episode.draft(thinking=room >= LEAST_THINKING, final=self.final)
         while trace := writing.think_to(evidence.next_place(writing.tokens), room):
             if trace.ending == "cut_off":
                 return Decision(episode.wind_up(trace, self.final), "budget")
