@@ -89,7 +89,8 @@ class Recording:
         probes = [*episode.probes.values()]
         fields = _of_whole(trace)
         if trace.parent:  # its thinking was wound up
-            fields = _of_whole(trace.parent) | {"cut_off": True, "forced": [trace.answer]}
+            reply = {"forced": [trace.answer], "forced_tokens": [episode.writings[-1].tokens]}
+            fields = _of_whole(trace.parent) | {"cut_off": True, **reply}
         return fields | {
             "probe_at": [probe.trace.parent.tokens for probe in probes if probe.trace.parent],
             "probes": [probe.answer for probe in probes],

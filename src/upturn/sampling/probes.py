@@ -43,6 +43,7 @@ def read_probe(reasoner: Reasoner, trace: Trace, action: Action, reply: Chunk) -
     closed = next((count for count, text in enumerate(texts) if marker in text), 0)
     closes = bool(answer and closed >= boxed) if is_open else None
     end = closed if closes else boxed
+    answer = boxes[end]  # of several boxes the last counts, as in a reply
     if answer and not is_open:
         pieces[end - 1] = pieces[end - 1].rstrip() + "$" * ("$" not in pieces[end - 1])
     rollout = reasoner.unfinished_ending(trace.rollout, action, Chunk(0, ids[:end]), pieces[:end])
