@@ -1,6 +1,6 @@
 """A published run's plot of accuracy against tokens, as a file of its own.
 
-python benchmarks/curve.py results/math500-test docs/test.svg
+python benchmarks/curve.py results/math500-test test.svg
 """
 
 import json

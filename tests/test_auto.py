@@ -213,6 +213,14 @@ def test_with_no_flags_ask_and_serve_take_smollm3_and_auto(monkeypatch):
     assert answers.open_corrector() == (THINKING_REASONER, "auto")
 
 
+@pytest.mark.parametrize("kind", ["vllm", "sglang", "llamacpp"])
+def test_it_stops_when_sure_in_front_of_each_kind_of_server(model, kind):
+    with Double(kind, Thinker()) as server:
+        server.context = 8192
+        response = ask(model, "auto", server.url)
+    assert (response.reason, response.answer) == ("sure", RIGHT)
+
+
 def test_the_command_takes_the_dial_and_the_budget(upturn_command, model):
     with Double("vllm", Thinker()) as server:
         server.context = 8192

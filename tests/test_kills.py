@@ -19,9 +19,8 @@ from upturn import cli
 from upturn.config import Config
 from upturn.experiment.calibrate import calibrate
 from upturn.storage.store import Store
-from upturn.training import rule as fitting
 
-TRAITS = {"steps": 9, "sure_after": 6, "wrong": 0.3, "wrong_at_once": 0.6, "in_segments": True}
+TRAITS = {"steps": 16, "sure_after": 6, "wrong": 0.3, "wrong_at_once": 0.6, "in_segments": True}
 STORING, REPLACING = (Store, "add_generation"), (Path, "replace")
 
 
@@ -54,7 +53,6 @@ def replaying(_, folder):
 
 def in_child(work, model, folder, kill_point, results):
     os.environ["UPTURN_CACHE"] = str(folder / "cache")
-    fitting.EPISODES = 20
     if kill_point:
         (owner, name), calls = kill_point[0], iter(range(1, 10**6))
         original = getattr(owner, name)
@@ -72,7 +70,7 @@ def in_child(work, model, folder, kill_point, results):
     ("work", "points"),
     [
         (evaluating, [(STORING, 9), (STORING, 70), (REPLACING, 5)]),
-        (calibrating, [(STORING, 40), (STORING, 120), (REPLACING, 1), (REPLACING, 2)]),
+        (calibrating, [(STORING, 20), (STORING, 55), (REPLACING, 1), (REPLACING, 2)]),
         (replaying, [(REPLACING, 1)]),
     ],
 )

@@ -80,6 +80,7 @@ class EngineInfo:
     # Of a server: a hash of its weights, or "" where we cannot see them.
     visible_weights: str | None = None
     reserves_budget: bool = False  # it sets room aside for all that a request may write
+    omits_logprobs: bool = False  # a trace may lack log-probabilities that its probes still have
 
 
 Listener = Callable[[Chunk | Exception], None]

@@ -183,7 +183,8 @@ class Episode:
         It is paid for out of the trace's budget. None, if it could tell nothing or has no room.
         """
         action = open_probe_action(self._reasoner, trace.rollout)
-        if trace.mean_logprob is None or not self._reasoner.allows(trace.rollout, action):
+        is_blind = trace.mean_logprob is None and not self.models.source.info.omits_logprobs
+        if is_blind or not self._reasoner.allows(trace.rollout, action):
             return None
         probe = self._probe(trace, action)
         self.writings[self.number_of(trace)].budget -= probe.tokens

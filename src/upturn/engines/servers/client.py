@@ -105,6 +105,7 @@ class ServerEngine(RemoteEngine):
             as_text=served.as_text,
             visible_weights=_state_of([Path(folder) for folder in folders if folder]),
             reserves_budget=served.shared_context is not None,
+            omits_logprobs=self._dialect.omits_logprobs,
         )
 
     async def _check_vocabulary(self, checkpoint: Checkpoint) -> None:

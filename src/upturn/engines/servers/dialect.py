@@ -37,6 +37,7 @@ class Dialect(Protocol):
     name: str
     path: str
     shares_running_keys: bool  # with a probe of the same sample
+    omits_logprobs: bool  # after a temperature, or for a character of several tokens
 
     def __init__(self, listing: Json, checkpoint: Checkpoint) -> None:
         """`listing` is the model's entry at /v1/models."""

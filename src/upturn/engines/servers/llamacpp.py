@@ -17,6 +17,7 @@ class LlamaCppDialect:
     name = "llama.cpp"
     path = "/completion"
     shares_running_keys = False
+    omits_logprobs = True
 
     def __init__(self, listing: Json, checkpoint: Checkpoint) -> None:
         self._listing = listing

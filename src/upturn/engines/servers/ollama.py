@@ -15,6 +15,7 @@ class OllamaDialect:
     name = "ollama"
     path = "/api/generate"
     shares_running_keys = False
+    omits_logprobs = True
 
     def __init__(self, listing: Json, checkpoint: Checkpoint) -> None:
         self._model, self._checkpoint = listing["id"], checkpoint

@@ -18,6 +18,7 @@ class SglangDialect:
     name = "sglang"
     path = "/generate"
     shares_running_keys = False
+    omits_logprobs = True
 
     def __init__(self, listing: Json, checkpoint: Checkpoint) -> None:
         self._listing = listing

@@ -30,6 +30,7 @@ class VllmDialect:
     name = "vllm"
     path = "/v1/completions"
     shares_running_keys = True
+    omits_logprobs = False
 
     def __init__(self, listing: Json, checkpoint: Checkpoint) -> None:
         self._listing = listing
