@@ -51,8 +51,11 @@ def test_a_break_needs_text_on_both_sides():
 def test_think_blocks_are_tracked_from_the_prompt_on():
     chat = Chat(tiny.make_tokenizer(markers=["<think>", "</think>"]))
     ids = tiny.encode("a\n\nb</think>\n\nc<think>d\n\ne")
-    assert [b.in_think for b in boundaries(chat, ids, True)] == [True, False, True]
-    assert [b.in_think for b in boundaries(chat, ids, False)] == [False, False, True]
+    for opened in (True, False):
+        # Once the reply has begun a marker is only quoted, unless a turn was inserted.
+        for has_turn in (True, False):
+            found = Transcript(chat.pieces(ids), opened, chat.thinking, has_turn).boundaries()
+            assert [each.in_think for each in found] == [opened, False, has_turn]
 
 
 def test_no_cut_falls_inside_a_channel_header():

@@ -89,20 +89,20 @@ def test_a_server_that_stops_mid_answer_is_not_shown_as_a_result(tiny_model):
 
 def test_it_shows_probes_the_stop_candidates_formulas_the_effort_and_the_holdout(tmp_path):
     model = tiny.save_model(tmp_path, tokenizer=thinker.TOKENIZER, max_position_embeddings=8192)
-    engine = Thinker(wrong_at_once=1, in_segments=True)
+    engine = Thinker(in_segments=True, ending="So $\\boxed{{{}}}$.")
     corrector = Corrector.for_model(model, engine=engine, store=False)
     with serving(corrector, holdout=1e-12) as client, opened(client.url) as page:
         ask(page, "What is 35 + 7?")
         expect(page.locator("#status")).to_contain_text("Answer: 42. Stopped after")
-        assert page.locator("summary").all_inner_texts()[2].startswith("3. With thinking")
-        expect(page.locator(".probe").last).to_contain_text("42, 99.8% sure")
+        assert page.locator("summary").all_inner_texts()[1].startswith("2. The model's reply: 42")
+        expect(page.locator(".probe").last).to_contain_text("42, 100.0% sure")
         expect(page.locator(".stop").first).to_have_text("stopped early here")
         expect(page.locator(".ending math mn")).to_have_text("42")
         expect(page.locator("#proof tr").nth(1).locator("td").nth(1)).to_have_text("1")
         page.select_option("#effort", "high")
         expect(page.locator("#status")).to_contain_text("Answer: 42")
         expect(page.locator("#proof tr").nth(1).locator("td").nth(1)).to_have_text("2")
-        assert page.locator(".candidate").count() >= 3
+        assert page.locator(".candidate").count() == 1
 
 
 def test_markup_inside_a_formula_stays_text(tiny_model):

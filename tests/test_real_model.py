@@ -85,11 +85,12 @@ def test_built_in_heads_load_and_name_their_pinned_models(name, model, weights):
 
 
 @pytest.mark.real
-def test_with_neither_flag_a_model_that_the_default_heads_can_read_gets_them(tiny_model):
+def test_the_default_heads_are_used_only_when_correct_is_named(tiny_model):
     relative = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    assert heads_and_strategies(None, (), relative, False) == ("default", ("correct",))
+    assert heads_and_strategies(None, ("correct",), relative, False) == ("default", ("correct",))
+    assert heads_and_strategies(None, (), relative, False) == (None, ("auto",))
     assert heads_and_strategies(None, ("vote",), relative, False) == (None, ("vote",))
-    assert heads_and_strategies(None, (), tiny_model, False) == (None, ("auto",))
+    assert heads_and_strategies(None, ("correct",), tiny_model, False) == (None, ("correct",))
 
 
 def test_a_probe_ends_soon_after_its_box_however_that_is_closed():

@@ -91,7 +91,7 @@ def long_run(tmp_path):
     )
     rows = [{"question": f"מהו הסכום $x = {n} + 7$ בדיוק?", "answer": n + 7} for n in range(3)]
     config = {"model": model, "test_data": write_rows(tmp_path / "private/rows.jsonl", rows)}
-    config |= {"strategies": ["confident_answer"], "output": tmp_path / "run"}
+    config |= {"strategies": ["confident_answer"], "output": tmp_path / "run", "max_tokens": 3072}
     upturn.evaluate(config, engine=Thinker(steps=99, sure_after=40, in_segments=True))
     return tmp_path / "run"
 
@@ -115,7 +115,13 @@ def test_a_checked_draft_shows_how_sure_the_yes_was(tmp_path):
     model = tiny.save_model(
         tmp_path / "model", tokenizer=thinker.TOKENIZER, max_position_embeddings=8192
     )
-    config = {"model": model, "heads": "thinking", "extractor": "final", "output": tmp_path / "run"}
+    (own := tmp_path / "mine.py").write_text(
+        "from upturn import Decision\n"
+        "def checked(episode):\n"
+        "    quick = episode.draft(thinking=False).finish()\n"
+        "    return Decision(quick, confidence=episode.check(quick))\n"
+    )
+    config = {"model": model, "strategies": [f"{own}:checked"], "output": tmp_path / "run"}
     upturn.evaluate(
         {**config, "test_data": write_rows(tmp_path / "rows.jsonl", sums(1))}, engine=Thinker()
     )

@@ -8,7 +8,7 @@ from upturn.gates.tally import Tally
 from upturn.method.thresholds import TOLERANCE, Calibration
 from upturn.sampling.episode import Episode
 from upturn.sampling.trace import Decision
-from upturn.strategies.until_sure import UntilSure
+from upturn.strategies.until_sure import LEAST_THINKING, UntilSure
 
 EFFORTS = {"minimal": 512, "low": 2048, "medium": 8192}  # as thinking budgets
 
@@ -47,7 +47,8 @@ class Auto:
     def _vote(self, episode: Episode, price: float) -> Decision:
         tally, one = Tally(episode.same), self.one_trace
         while True:
-            budget, before = min(one.thinking_budget, tally.too_long), episode.spent
+            budget = min(one.thinking_budget, max(tally.too_long, LEAST_THINKING))
+            before = episode.spent
             decision = UntilSure(one.threshold, budget, final=False)(episode)
             tally.add(decision, episode.spent - before)
             is_prose = not episode.has_short_answer and tally.leader.trace.answer is None

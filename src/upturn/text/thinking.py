@@ -135,7 +135,8 @@ class Thinking:
 
         But a model that `stopped` by itself with nothing after its thinking has concluded there.
         """
-        for span in reversed(self.spans(text, in_think)):
+        # The text may be anyone's, and so hold several turns.
+        for span in reversed(self.spans(text, in_think, has_turn=True)):
             if span.channel != "markup" and text[span.start : span.end].strip():
                 return span if span.channel == "content" or stopped else None
         return None

@@ -84,7 +84,8 @@ function candidateViews(trace, allOpen) {
   return trace.candidates.flatMap((candidate, index) => {
     const probes = trace.probes.filter((probe) => probe.candidate === index);
     const forced = candidate.ending === "forced";
-    const kind = forced ? "Answer from the last probe" : candidate.action !== "draft" ? `After ${candidate.action}`
+    const kind = forced ? "Answer from the last probe" : candidate.action === "reply" ? "The model's reply"
+      : candidate.action !== "draft" ? `After ${candidate.action}`
       : candidate.thinking ? "With thinking" : "Without thinking";
     const label = `${index + 1}. ${kind}: ${candidate.answer ?? "no answer"} · ${candidate.tokens} tokens`
       + (forced ? "" : `, ${ENDINGS[candidate.ending]}`) + checkText(candidate) + (candidate.chosen ? " · returned" : "");
