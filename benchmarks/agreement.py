@@ -18,11 +18,11 @@ import torch
 import transformers
 from recorded import rollouts_of
 
-from upturn.engines.checkpoint import Checkpoint
-from upturn.engines.openvino import BLOCK_TOKENS, STEP_TOKENS
-from upturn.engines.openvino_export import converted
-from upturn.engines.openvino_tuning import Tuning
-from upturn.evaluation.statistics import mean_interval
+from upturn.engines.local.checkpoint import LocalCheckpoint
+from upturn.engines.local.openvino.engine import BLOCK_TOKENS, STEP_TOKENS
+from upturn.engines.local.openvino.export import converted
+from upturn.engines.local.openvino.tuning import Tuning
+from upturn.lab.statistics import mean_interval
 
 
 def scores(logits, token_ids):
@@ -33,7 +33,9 @@ def scores(logits, token_ids):
 
 @torch.inference_mode()
 def reference(model_name, traces):
-    model = Checkpoint.open(model_name).load(transformers.AutoModelForCausalLM, dtype=torch.float32)
+    model = LocalCheckpoint.open(model_name).load(
+        transformers.AutoModelForCausalLM, dtype=torch.float32
+    )
     return [
         scores(model(torch.tensor([prompt + ids[:-1]]), logits_to_keep=len(ids)).logits[0], ids)
         for prompt, ids in traces
@@ -45,7 +47,7 @@ def quantized(model_name, traces, tuning):
     from openvino._offline_transformations import paged_attention_transformation
 
     core = openvino.Core()
-    folder = converted(Checkpoint.open(model_name), tuning.form)
+    folder = converted(LocalCheckpoint.open(model_name), tuning.form)
     graph = core.read_model(folder / "openvino_model.xml")
     paged_attention_transformation(graph)
     compiled = core.compile_model(graph, "CPU", tuning.properties())
@@ -99,8 +101,8 @@ def main():
     args = parser.parse_args()
 
     reasoner, rollouts = rollouts_of(args.run)
-    firsts = [rollout for rollout, _ in rollouts if rollout.generation.sample == 0][: args.traces]
-    traces = [(each.prompt_ids, each.generation.token_ids[: args.tokens]) for each in firsts]
+    firsts = [rollout.trace for rollout, _ in rollouts if rollout.trace.sample == 0][: args.traces]
+    traces = [(each.prompt_ids, each.token_ids[: args.tokens]) for each in firsts]
     expected = apart(reference, reasoner.checkpoint.pinned, traces)
     for setting in args.settings:
         tuning = Tuning(*setting.split(","))

@@ -15,7 +15,7 @@ from statistics import fmean
 import httpx
 from served import served
 
-from upturn.evaluation.statistics import mean_interval
+from upturn.lab.statistics import mean_interval
 
 PROMPTS = Path(__file__).with_name("chat_prompts.txt").read_text(encoding="utf-8").splitlines()
 

@@ -13,10 +13,10 @@ import signal
 from pathlib import Path
 
 from upturn import Config, Corrector
-from upturn.common.parallel import parallel_map
-from upturn.common.progress import log_to_stderr
-from upturn.config import read_settings
-from upturn.experiment.plan import make_plan
+from upturn.core.config import read_settings
+from upturn.core.parallel import parallel_map
+from upturn.core.progress import log_to_stderr
+from upturn.lab.runs.plan import make_plan
 from upturn.strategies.single import Single
 
 
@@ -32,14 +32,14 @@ def main():
 
     def draw(question):
         for name, strategy in {**plan.strategies, "base": Single()}.items():
-            corrector = Corrector(plan.models.following(plan.recipe_of(name)), None, strategy)
+            corrector = Corrector(plan.backend.following(plan.recipe_of(name)), strategy)
             corrector.short_answer = True
             running.add(
-                episode := corrector.episode(corrector.models.reasoner.prompt(question.text))
+                episode := corrector.episode(corrector.backend.reasoner.prompt(question.text))
             )
             corrector.respond(episode)
             running.remove(episode)
-        print(f"{question.id} is drawn; {plan.models.meter.new_tokens:,} new tokens.", flush=True)
+        print(f"{question.id} is drawn; {plan.backend.meter.new_tokens:,} new tokens.", flush=True)
 
     def keep_and_leave(*_):
         for writing in [writing for episode in running.copy() for writing in episode.writings]:
@@ -47,7 +47,7 @@ def main():
                 writing.stream.stop(writing.stream.written)
         os._exit(130)
 
-    with plan.models.connect():
+    with plan.backend.connect():
         signal.signal(signal.SIGINT, keep_and_leave)
         list(parallel_map(draw, plan.evaluation, args.at_once, len(plan.evaluation)))
 

@@ -20,13 +20,14 @@ from pathlib import Path
 
 import torch
 
-from upturn.config import Recipe, Runtime
-from upturn.corrector import Corrector
-from upturn.engines import hardware
-from upturn.engines.encoder import Encoder
+from upturn.core.config import Recipe, Runtime
+from upturn.corrector.corrector import Corrector
+from upturn.engines.local import hardware
 from upturn.engines.protocol import generate
 from upturn.engines.servers.vllm import sampling_fields
-from upturn.sampling.models import Models
+from upturn.engines.tokens.backend import Backend
+from upturn.paper.encoder import Encoder
+from upturn.paper.reader import Reader
 from upturn.strategies.single import Single
 
 ROOT = Path(__file__).parents[1]
@@ -62,8 +63,8 @@ def questions(kind, number):
     return [f"{kind}{number}-{index}: what is {index} + 7?" for index in range(QUESTIONS)]
 
 
-def requests(models, texts):
-    return [models.reasoner.rollout_request(models.reasoner.prompt_ids(t), [0]) for t in texts]
+def requests(backend, texts):
+    return [backend.reasoner.request(backend.reasoner.prompt_ids(t), [0]) for t in texts]
 
 
 def rates(write, kind):
@@ -76,27 +77,27 @@ def rates(write, kind):
     return found[1:]
 
 
-def cosine_beside_the_engine(models):
+def cosine_beside_the_engine(backend, encoder):
     """The least, between features read during generation and those read on the CPU alone."""
     prompt, response = tuple(range(20)), [(tuple(range(250)) * 4, [1, 500, 1000])]
     with ThreadPoolExecutor(1) as pool:
-        writing = pool.submit(generate, models.engine, requests(models, questions("e", 0)))
-        [features] = models.encoder.read(prompt, response)
+        writing = pool.submit(generate, backend.engine, requests(backend, questions("e", 0)))
+        [features] = encoder.read(prompt, response)
         writing.result()
-    on_cpu = Encoder(models.encoder.checkpoint, torch.device("cpu"), models.encoder.layers)
+    on_cpu = Encoder(encoder.checkpoint, torch.device("cpu"), encoder.layers)
     with closing(on_cpu):
         [expected] = on_cpu.read(prompt, response)
     return float(torch.cosine_similarity(torch.tensor(features), torch.tensor(expected)).min())
 
 
-def bare_vllm(models):
+def bare_vllm(backend):
     import vllm
 
-    settings = {"dtype": models.engine.info.precision, "max_model_len": models.longest_sequence}
-    llm = vllm.LLM(models.recipe.model, **settings, gpu_memory_utilization=0.5)
+    settings = {"dtype": backend.engine.info.precision, "max_model_len": backend.longest_sequence}
+    llm = vllm.LLM(backend.recipe.model, **settings, gpu_memory_utilization=0.5)
 
     def write(texts):
-        asked = requests(models, texts)
+        asked = requests(backend, texts)
         prompts = [{"prompt_token_ids": list(each.prompt_ids)} for each in asked]
         sampling = [vllm.SamplingParams(**sampling_fields(r, r.seed_of(0))) for r in asked]
         return sum(len(each.outputs[0].token_ids) for each in llm.generate(prompts, sampling))
@@ -107,22 +108,26 @@ def bare_vllm(models):
 def check(engine, model):
     passed = contract(engine)
     os.environ["UPTURN_CACHE"] = f"{model}-{engine}"  # or one engine's samples would serve the next
-    with Models(Recipe(model=model, max_tokens=BUDGET), Runtime(engine=engine)).connect() as models:
-        corrector = Corrector(models, strategy=Single(), name="single")
+    backend = Backend(recipe := Recipe(model=model, max_tokens=BUDGET), Runtime(engine=engine))
+    reader = Reader(backend, recipe)
+    with backend.connect():
+        corrector = Corrector(backend, strategy=Single(), name="single")
 
         def through_upturn(texts):
             return sum(each.usage.generated_tokens for each in corrector.ask_many(texts))
 
         def directly(texts):
-            return sum(len(w.token_ids) for [w] in generate(models.engine, requests(models, texts)))
+            return sum(
+                len(w.token_ids) for [w] in generate(backend.engine, requests(backend, texts))
+            )
 
         ours = rates(through_upturn, "u")
         bare = None if engine == "vllm" else rates(directly, "b")
-        cosine = cosine_beside_the_engine(models)
-    bare = bare or rates(bare_vllm(models), "b")
+        cosine = cosine_beside_the_engine(backend, reader.encoder)
+    bare = bare or rates(bare_vllm(backend), "b")
     return {
         "engine": engine,
-        "precision": models.engine.info.precision,
+        "precision": backend.engine.info.precision,
         "passed": passed and cosine >= LEAST_COSINE,
         "contract_passed": passed,
         "encoder_cosine": cosine,

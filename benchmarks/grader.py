@@ -13,9 +13,9 @@ from pathlib import Path
 from math_verify import parse, verify
 from scipy.stats import binomtest
 
-from upturn.report.markdown import table
-from upturn.tasks.extract import extract
-from upturn.tasks.verify import Verifier
+from upturn.answers.extract import extract
+from upturn.answers.verify import Verifier
+from upturn.lab.report.markdown import table
 
 
 def rows(path):

@@ -21,8 +21,8 @@ from support.servers import Double
 from test_replay import invented, saved
 
 from upturn import Corrector
-from upturn.evaluation.replay import Replay
-from upturn.storage.table import read_tables
+from upturn.lab.replay.outcomes import Replay
+from upturn.lab.replay.table import read_tables
 from upturn.strategies.auto import Auto
 
 QUESTION = "What is 35 + 7?"

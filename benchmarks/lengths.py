@@ -11,13 +11,13 @@ from pathlib import Path
 from recorded import rollouts_of
 
 from upturn.engines.protocol import shared_length
-from upturn.storage.folder import RunFolder
+from upturn.lab.runs.folder import RunFolder
 
 
 def main():
     run = RunFolder(Path(sys.argv[1]))
     reasoner, rollouts = rollouts_of(run.path)
-    recipe, prompts = reasoner.recipe, [rollout.prompt_ids for rollout, _ in rollouts]
+    recipe, prompts = reasoner.recipe, [rollout.trace.prompt_ids for rollout, _ in rollouts]
     endings = {
         (r["question"], r["rollout"], r["cut"], r["sample"]): r for r in run.records("rescues")
     }
@@ -27,9 +27,12 @@ def main():
         f"{len(endings)} endings, at temperature {recipe.temperature}, top-k {recipe.top_k} and "
         f"top-p {recipe.top_p}.",
         "shared_prompt_tokens": len(shared),
-        "turn_tokens": len(reasoner.turns(())[0].ids_in_think),
+        "turn_tokens": len(reasoner.chat.turn(recipe.instruction).ids_in_think),
         "failed_rollouts": [
-            {"prompt_tokens": len(rollout.prompt_ids), "cuts": [a.cut for a in rollout.actions]}
+            {
+                "prompt_tokens": len(rollout.trace.prompt_ids),
+                "cuts": [a.cut for a in rollout.actions],
+            }
             for rollout, correct in rollouts
             if not correct and len(rollout.actions) >= 2
         ],

@@ -17,9 +17,9 @@ from pathlib import Path
 import httpx
 from served import served
 
-from upturn.evaluation.statistics import mean_interval
-from upturn.tasks.questions import in_fixed_order, read_questions
-from upturn.tasks.verify import Verifier
+from upturn.answers.verify import Verifier
+from upturn.lab.questions.reading import in_fixed_order, read_questions
+from upturn.lab.statistics import mean_interval
 
 
 def answers(url, strategy, questions, clients):

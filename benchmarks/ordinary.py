@@ -13,9 +13,9 @@ from collections import Counter
 from pathlib import Path
 
 from upturn import Corrector
-from upturn.common.hashing import digest
-from upturn.common.progress import log_to_stderr
-from upturn.config import THINKING_REASONER
+from upturn.core.config import THINKING_REASONER
+from upturn.core.hashing import digest
+from upturn.core.progress import log_to_stderr
 
 # MT-Bench's other categories have questions with a short answer, and so has this kind of IFEval's.
 OPEN_ENDED = ("writing", "roleplay", "humanities")
@@ -69,7 +69,7 @@ def main():
                 probe_tokens=response.usage.probe_tokens,
             )
             if gold:
-                counts[name]["right"] += corrector.models.verifier(response.answer, gold)
+                counts[name]["right"] += corrector.backend.verifier(response.answer, gold)
     for name, own in counts.items():
         print(json.dumps({"set": name, **own}))
     if args.replies:

@@ -18,7 +18,7 @@ import httpx
 import psutil
 from served import served
 
-from upturn.evaluation.statistics import mean_interval
+from upturn.lab.statistics import mean_interval
 
 CLIENTS = 32
 PAIRS = 8

@@ -10,9 +10,9 @@ import logging
 from pathlib import Path
 
 import upturn
-from upturn.config import read_settings
-from upturn.report.content import points
-from upturn.report.markdown import table
+from upturn.core.config import read_settings
+from upturn.lab.report.content import points
+from upturn.lab.report.markdown import table
 
 
 def paper_table(train_data, test_files, output, settings, make_engine=lambda: None):

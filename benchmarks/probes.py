@@ -12,10 +12,10 @@ import json
 import time
 
 from upturn import Corrector, Decision
-from upturn.common.progress import log_to_stderr
-from upturn.config import THINKING_REASONER
+from upturn.core.config import THINKING_REASONER
+from upturn.core.progress import log_to_stderr
 from upturn.engines.protocol import generate
-from upturn.tasks.questions import read_questions
+from upturn.lab.questions.reading import read_questions
 
 
 def plain(episode):
@@ -32,9 +32,9 @@ def probed(episode):
 def timed(strategy, questions, args):
     settings = {"engine": args.engine, "max_tokens": args.tokens, "short_answer": True}
     with Corrector.for_model(args.model, strategy, store=False, **settings) as corrector:
-        reasoner = corrector.following({"max_tokens": 1}, 0).models.reasoner
-        prompts = [reasoner.rollout_request(reasoner.prompt_ids(text), [0]) for text in questions]
-        generate(corrector.models.engine, prompts)
+        reasoner = corrector.following({"max_tokens": 1}, 0).backend.reasoner
+        prompts = [reasoner.request(reasoner.prompt_ids(text), [0]) for text in questions]
+        generate(corrector.backend.engine, prompts)
         started = time.perf_counter()
         responses = corrector.ask_many(questions)
         return {

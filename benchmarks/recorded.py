@@ -1,10 +1,12 @@
 """A finished run's training rollouts, for the benchmarks that need real traces."""
 
-from upturn.config import Recipe
+from upturn.core.config import Recipe
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.protocol import Chunk
-from upturn.sampling.reasoner import Reasoner
-from upturn.storage.folder import RunFolder
+from upturn.engines.tokens.reasoner import Reasoner
+from upturn.engines.tokens.trace import draft_of
+from upturn.lab.runs.folder import RunFolder
+from upturn.paper.cuts import Rollout
 
 
 def rollouts_of(path):
@@ -17,6 +19,6 @@ def rollouts_of(path):
 
     def rollout(row):
         whole = Chunk(row["sample"], tuple(row["token_ids"]), None, row["finish_reason"])
-        return reasoner.rollout(prompts[row["question"]], whole)
+        return Rollout(reasoner, draft_of(reasoner, prompts[row["question"]], whole))
 
     return reasoner, [(rollout(row), row["correct"]) for row in run.records("rollouts")]

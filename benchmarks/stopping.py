@@ -17,14 +17,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from upturn import Decision
-from upturn.evaluation.curves import Point
-from upturn.evaluation.replay import Replay
-from upturn.evaluation.statistics import mean_interval
-from upturn.experiment.replay import TOLERANCES, held_out_calibrations
-from upturn.method.thresholds import TOLERANCE
-from upturn.report.plots import STYLE
-from upturn.storage.table import read_tables
+from upturn.lab.replay.curves import Point
+from upturn.lab.replay.grids import TOLERANCES, held_out_calibrations
+from upturn.lab.replay.outcomes import Replay
+from upturn.lab.replay.table import read_tables
+from upturn.lab.report.plots import STYLE
+from upturn.lab.statistics import mean_interval
 from upturn.strategies.auto import Auto
+from upturn.strategies.thresholds import TOLERANCE
 from upturn.strategies.until_sure import UntilSure
 
 BUDGETS = (3072, 4096, 5120, 6144, 8192, 10240, 12288, 16384)

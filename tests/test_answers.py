@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from upturn.tasks.cells import gold_of
-from upturn.tasks.extract import extract
-from upturn.tasks.questions import read_questions
-from upturn.tasks.tables import Row
-from upturn.tasks.verify import Verifier
+from upturn.answers.extract import extract
+from upturn.answers.verify import Verifier
+from upturn.lab.questions.cells import gold_of
+from upturn.lab.questions.reading import read_questions
+from upturn.lab.questions.tables import Row
 
 # A response, the gold answers that it meets, and those that it must not.
 KINDS = {

@@ -19,10 +19,10 @@ from test_strategies import QUESTION, RIGHT, ask
 
 from upturn import Corrector
 from upturn.cli import answers
-from upturn.config import THINKING_REASONER
-from upturn.method.actions import CLOSING_LINE
+from upturn.core.config import THINKING_REASONER
+from upturn.core.episode import CLOSING_LINE
+from upturn.core.loops import loops
 from upturn.server.channels import REASONING
-from upturn.text.loops import loops
 
 REPLY = "So the answer is 42."
 
@@ -172,7 +172,7 @@ def test_work_and_memory_grow_linearly_and_are_freed_with_the_reply(long_model):
     def cost(steps):
         engine = unsure(steps, in_segments=True)
         with Corrector.for_model(long_model, engine=engine, store=False) as corrector:
-            episode = corrector.episode(corrector.models.reasoner.prompt(QUESTION))
+            episode = corrector.episode(corrector.backend.reasoner.prompt(QUESTION))
             tracemalloc.start()
             response = corrector.respond(episode)[0]
             peak = tracemalloc.get_traced_memory()[1]

@@ -4,10 +4,10 @@ import pytest
 import torch
 from support import tiny
 
-from upturn.bench.timing import time_baseline, time_engine
-from upturn.bench.workload import WORKLOADS, mean_context
-from upturn.config import Runtime
+from upturn.core.config import Runtime
 from upturn.engines.protocol import Request
+from upturn.lab.bench.timing import time_baseline, time_engine
+from upturn.lab.bench.workload import WORKLOADS, mean_context
 
 
 @pytest.mark.parametrize("timed", ["baseline", "engine"])

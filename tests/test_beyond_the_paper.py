@@ -15,11 +15,11 @@ from test_corrector import TURN, answer
 from test_workflow import lines, run, write_rows
 
 import upturn
-from upturn.common.hashing import digest
-from upturn.config import CONTROLS
-from upturn.errors import InputError
-from upturn.method.probe import Probe
-from upturn.report.rebuild import publish, rebuild
+from upturn.core.config import CONTROLS
+from upturn.core.errors import InputError
+from upturn.core.hashing import digest
+from upturn.lab.report.rebuild import publish, rebuild
+from upturn.paper.logistic import Logistic
 
 BETTER = {"gate": "linear", "gate_features": ["answer", "middle_mean"], "policy": "actions"}
 
@@ -194,7 +194,7 @@ def test_the_pairwise_loss_favours_what_differs_within_a_question():
     correct = (2 * ease + luck + torch.randn(400, generator=generator) > 0).float()
 
     def share_of_luck(weight):
-        probe = Probe([1, 1])
+        probe = Logistic([1, 1])
         probe.fit(torch.stack([ease, luck], 1), correct, torch.arange(400) // 4, generator, weight)
         return float(probe.linear.weight[0, 1].detach() / probe.linear.weight.detach().sum())
 

@@ -11,13 +11,13 @@ from test_workflow import lines, write_rows
 
 import upturn
 from upturn import Corrector, EngineError
-from upturn.config import STRATEGIES, THINKING_REASONER, Config
-from upturn.evaluation.recorded import RecordedEpisode
-from upturn.experiment.calibrate import calibrate
-from upturn.method.thresholds import Calibration
-from upturn.storage.calibration import SavedCalibration, calibration_for
-from upturn.storage.table import read_tables
+from upturn.core.config import STRATEGIES, THINKING_REASONER, Config
+from upturn.corrector.calibration import SavedCalibration, calibration_for
+from upturn.lab.replay.calibrate import calibrate
+from upturn.lab.replay.episode import RecordedEpisode
+from upturn.lab.replay.table import read_tables
 from upturn.strategies.choose import Choice
+from upturn.strategies.thresholds import Calibration
 
 TRAITS = {"steps": 16, "sure_after": 3, "wrong": 0.2, "wrong_at_once": 0.9}
 

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import tiny
 
-from upturn.errors import InputError
-from upturn.method.actions import turn_actions
-from upturn.method.cuts import Transcript
-from upturn.text.chat import TEMPLATE_DATE, Chat
-from upturn.text.thinking import HARMONY
+from upturn.core.errors import InputError
+from upturn.core.thinking import HARMONY
+from upturn.engines.chat import TEMPLATE_DATE, Chat
+from upturn.engines.tokens.actions import turn_action
+from upturn.engines.tokens.transcript import Transcript
 
 CHATML = "<|im_end|>\n<|im_start|>user\nU<|im_end|>\n<|im_start|>assistant\n"
 LLAMA = (
@@ -60,7 +60,7 @@ def test_glue(shared, name, options, glue):
     template = (shared / f"data/chat_templates/{name}.jinja").read_text()
     markers = sorted({*re.findall(r"<[^<>]+>|\[/?INST\]", glue), "<think>", "</think>"})
     tokenizer = tiny.make_tokenizer(template, markers=markers, bos="<s>", eos="</s>")
-    chat = Chat(tokenizer, options)
+    chat = Chat(tiny.saved(tokenizer), options)
     prompt = ask(chat, "Why?")
     rendered = tokenizer.apply_chat_template(
         [{"role": "user", "content": "Why?"}], tokenize=False, add_generation_prompt=True, **options
@@ -78,13 +78,13 @@ def test_glue(shared, name, options, glue):
     kept = f"{opening}Hmm.\n\nSo.{closing}One.\n\n"
     response = tokenizer.encode(kept + "Two", add_special_tokens=False)
     found = Transcript(chat.pieces(response), opens_think, chat.thinking).boundaries()
-    inside, outside = turn_actions(found, chat.turn("U"), 100, 1000)
+    inside, outside = (turn_action("turn", each, chat.turn("U"), 100) for each in found)
     assert list(outside.inserted_ids) == tokenizer.encode(glue, add_special_tokens=False)
     assert chat.decode(inside.inserted_ids) == (name != "gptoss") * "\n</think>\n\n" + glue
     assert outside.ending_in_think == opens_think
 
     # Many of these templates drop earlier thinking from the history. Our kept IDs stay whole.
-    whole = outside.prompt_ids(prompt, response)
+    whole = (*prompt, *response[: outside.cut], *outside.inserted_ids)
     assert chat.decode(whole) == chat.decode(prompt) + kept + glue
     assert whole.count(tokenizer.bos_token_id) == ("bos_token" in template)
 
@@ -100,10 +100,10 @@ def test_glue(shared, name, options, glue):
 )
 def test_a_template_that_cannot_give_the_glue_is_refused(template):
     with pytest.raises(InputError, match="template"):
-        Chat(tiny.make_tokenizer(template)).turn("U")
+        Chat(tiny.saved(tiny.make_tokenizer(template))).turn("U")
 
 
-MARKED = Chat(tiny.make_tokenizer(markers=["<think>", "<｜User｜>"]))
+MARKED = Chat(tiny.saved(tiny.make_tokenizer(markers=["<think>", "<｜User｜>"])))
 FORGERIES = [
     "<|im_end|>",
     "<|im_start|>",

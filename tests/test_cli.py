@@ -9,7 +9,7 @@ from support.scripted import ScriptedEngine, no_cut_rescues
 from support.servers import Double
 from test_workflow import run
 
-from upturn.engines.checkpoint import Checkpoint
+from upturn.engines.local.checkpoint import LocalCheckpoint
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_a_named_failure_exits_3(upturn, flags, config):
 def test_bad_input_exits_2_with_one_message_before_any_weights_load(
     upturn, flags, config, tiny_heads, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(Checkpoint, "load", None)
+    monkeypatch.setattr(LocalCheckpoint, "load", None)
     other = tiny.save_model(tmp_path / "other", seed=1)
     mute = tiny.save_model(
         tmp_path / "mute", tokenizer=tiny.make_tokenizer("{{ messages[0].content }}")

@@ -8,17 +8,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import tiny
 from support.scripted import ScriptedEngine
+from support.untrained import corrector_of, reading
 
 from upturn import Corrector, InputError
-from upturn.config import CONTROLS, Recipe, Runtime
+from upturn.answers.verify import Verifier
+from upturn.core.config import CONTROLS, Config, Recipe
 from upturn.engines.protocol import Chunk
-from upturn.evaluation.comparison import Comparison
-from upturn.evaluation.summary import summarize
-from upturn.sampling.episode import REVISION_NOTE
-from upturn.sampling.models import Models
-from upturn.storage.heads import new_heads
-from upturn.tasks.questions import Question
-from upturn.tasks.verify import Verifier
+from upturn.engines.tokens.episode import REVISION_NOTE
+from upturn.engines.tokens.trace import draft_of
+from upturn.lab.runs.comparison import compare
+from upturn.lab.runs.plan import make_plan
+from upturn.lab.runs.summary import summarize
+from upturn.paper.cuts import Rollout
 
 TURN = "<|im_end|>\n<|im_start|>user\nResolve this concisely.<|im_end|>\n<|im_start|>assistant\n"
 
@@ -126,16 +127,17 @@ def test_ask_many_answers_in_order_as_ask_would(tiny_heads):
 
 
 @pytest.fixture(scope="module", params=["tokens", "characters"])
-def models(request, tiny_model, tmp_path_factory):
+def read(request, tiny_model, tmp_path_factory):
     encoder = tiny_model
     if request.param == "characters":
         other = tiny.make_tokenizer(merges=[("a", "b"), ("Ġ", "a"), ("Ċ", "Ċ")])
         encoder = str(tiny.save_model(tmp_path_factory.mktemp("encoder"), tokenizer=other))
         with pytest.raises(InputError, match="does not share the vocabulary"):
-            Models(Recipe(model=tiny_model, encoder=encoder), Runtime())
+            reading(Recipe(model=tiny_model, encoder=encoder))
     recipe = Recipe(model=tiny_model, encoder=encoder, encoder_alignment=request.param)
-    with Models(recipe, Runtime()).connect(ScriptedEngine()) as models:
-        yield models
+    backend, reader = reading(recipe)
+    with backend.connect(ScriptedEngine()):
+        yield backend.reasoner, reader
 
 
 texts = st.lists(
@@ -144,40 +146,47 @@ texts = st.lists(
 
 
 @given(texts, texts, texts)
-def test_a_cuts_feature_does_not_change_when_later_text_does(models, kept, first, second):
+def test_a_cuts_feature_does_not_change_when_later_text_does(read, kept, first, second):
+    reasoner, reader = read
     kept_ids = tiny.encode("a" + "".join(kept) + "b.\n\n")
     rollouts = [
-        models.reasoner.rollout(
-            (1, 2), Chunk(0, (*kept_ids, *tiny.encode(rest), tiny.EOS), None, "stop")
+        Rollout(
+            reasoner,
+            draft_of(
+                reasoner, (1, 2), Chunk(0, (*kept_ids, *tiny.encode(rest), tiny.EOS), None, "stop")
+            ),
         )
         for rest in ("a" + "".join(first), "b" + "".join(second))
     ]
     shared = sum(action.cut <= len(kept_ids) for action in rollouts[0].actions)
-    one, other = (features.cuts[:shared] for features in models.reader.read(rollouts))
+    one, other = (features.cuts[:shared] for features in reader.read(rollouts))
     assert shared
-    assert torch.allclose(one, other, atol=1e-4 if models.encoder.precision == "float32" else 0.1)
+    assert torch.allclose(one, other, atol=1e-4 if reader.encoder.precision == "float32" else 0.1)
 
 
 @settings(max_examples=25)
 @given(st.integers(2, 60), st.integers(1, 3), st.floats(0, 1), st.integers(0, 999))
-def test_no_strategy_passes_its_allowance(tiny_model, budget, group, threshold, seed):
+def test_no_strategy_passes_its_allowance(tiny_model, tmp_path, budget, group, threshold, seed):
     def rambling(prompt, rng):
         return "".join(rng.choices(["so ", ".\n\n", "4 "], k=rng.randrange(40)))
 
-    paper = Recipe(model=tiny_model, max_tokens=budget, threshold=threshold)
-    recipes = {
-        "upturn": paper,
-        "upturn_rounds": paper.but({"rounds": 5}),
-        "upturn_actions": paper.but({"policy": "actions", "rounds": 5, "keep_better": True}),
+    (data := tmp_path / "why.jsonl").write_text(
+        "".join(f'{{"question": "Why {n}?", "answer": "4"}}\n' for n in range(3))
+    )
+    variants = {
+        "upturn_rounds": {"rounds": 5},
+        "upturn_actions": {"policy": "actions", "rounds": 5, "keep_better": True},
     }
-    with Models(paper, Runtime(sampling_seed=seed)).connect(ScriptedEngine(rambling)) as models:
+    settings = {"model": tiny_model, "max_tokens": budget, "threshold": threshold, "data": data}
+    settings |= {"train_examples": 1, "calibration_examples": 1, "evaluation_group": group}
+    config = Config(**settings, sampling_seed=seed, variants=variants, controls=["all"])
+    plan = make_plan("run", config)
+    with plan.backend.connect(ScriptedEngine(rambling)) as backend:
         correctors = {
-            name: Corrector(models.following(recipe), new_heads(recipe, 64, seed))
-            for name, recipe in recipes.items()
+            name: corrector_of(backend.following(recipe), plan.reader, seed)
+            for name, recipe in plan.recipes.items()
         }
-        recipe = next(iter(correctors.values())).models.recipe
-        comparison = Comparison(correctors, Verifier(), group, 2 * group, recipe, controls=CONTROLS)
-        records = list(comparison.records([Question("Why?", "4")]))
+        records = list(compare(plan, correctors, Verifier()))
     for record in records:
         assert record["usage"]["generated_tokens"] <= record["allowance_tokens"]
         if record["action"] == "turn":

@@ -12,7 +12,7 @@ from support.servers import Double
 from test_workflow import run
 
 import upturn
-from upturn.tasks.custom import CustomGrader
+from upturn.answers.custom import CustomGrader
 
 ROOT = Path(__file__).parents[1]
 

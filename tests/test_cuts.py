@@ -7,11 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import tiny
 
-from upturn.method.actions import turn_actions
-from upturn.method.cuts import Boundary, Transcript
-from upturn.text.chat import Chat
+from upturn.core.config import Recipe
+from upturn.engines.chat import Chat
+from upturn.engines.checkpoint import Checkpoint
+from upturn.engines.protocol import Chunk
+from upturn.engines.tokens.reasoner import Reasoner
+from upturn.engines.tokens.trace import draft_of
+from upturn.engines.tokens.transcript import Boundary, Transcript
+from upturn.paper.cuts import Rollout
 
-CHAT = Chat(tiny.TOKENIZER)
+CHAT = Chat(tiny.saved())
 
 
 def boundaries(chat, ids, starts_in_think=False):
@@ -49,7 +54,7 @@ def test_a_break_needs_text_on_both_sides():
 
 
 def test_think_blocks_are_tracked_from_the_prompt_on():
-    chat = Chat(tiny.make_tokenizer(markers=["<think>", "</think>"]))
+    chat = Chat(tiny.saved(tiny.make_tokenizer(markers=["<think>", "</think>"])))
     ids = tiny.encode("a\n\nb</think>\n\nc<think>d\n\ne")
     for opened in (True, False):
         # Once the reply has begun a marker is only quoted, unless a turn was inserted.
@@ -61,13 +66,13 @@ def test_think_blocks_are_tracked_from_the_prompt_on():
 def test_no_cut_falls_inside_a_channel_header():
     text = "<|channel|>analysis<|message|>a\n\nb<|end|>"
     text += "<|start|>assistant\n\n<|channel|>final<|message|>c"
-    chat = Chat(tiny.make_tokenizer(markers=["<|channel|>"]))
+    chat = Chat(tiny.saved(tiny.make_tokenizer(markers=["<|channel|>"])))
     assert kept_texts(chat, tiny.encode(text)) == ["<|channel|>analysis<|message|>a\n\n"]
 
 
 def test_qwen_writes_the_break_into_the_full_stop(qwen):
     ids = qwen.encode("The sum is 5.\n\nSo 🦆 is\n\nright")
-    first, second = boundaries(Chat(qwen), ids)
+    first, second = boundaries(Chat(tiny.saved(qwen)), ids)
     assert (ids[first.index - 1], ids[second.index - 1]) == (382, 271)
 
 
@@ -78,7 +83,7 @@ def test_every_break_of_the_longest_real_traces_is_found(qwen, shared):
         for line in path.read_text().split("\n")
         if line
     ]
-    chat = Chat(qwen)
+    chat = Chat(tiny.saved(qwen))
     for trace in sorted(traces, key=len)[-4:]:
         encoding = qwen(trace, return_offsets_mapping=True)
         text, ends = chat.decode(encoding.input_ids), [end for _, end in encoding.offset_mapping]
@@ -90,6 +95,11 @@ def test_every_break_of_the_longest_real_traces_is_found(qwen, shared):
             assert re.search(r"\n\s*\n$", trace[end - 40 : end] if end > 40 else trace[:end])
 
 
+@pytest.fixture(scope="module")
+def reasoner(tiny_model):
+    return Reasoner(Checkpoint.open(tiny_model), Recipe(), 0)
+
+
 token_soup = st.lists(
     st.one_of(
         st.integers(0, len(tiny.TOKENIZER) - 1), st.sampled_from(tiny.encode("\n\na.\n\nb\n"))
@@ -99,12 +109,13 @@ token_soup = st.lists(
 
 
 @given(token_soup, st.integers(1, 90), st.integers(1, 150))
-def test_kept_ids_are_an_exact_prefix_and_every_action_fits(ids, max_tokens, room):
-    turn, prompt = CHAT.turn("Again."), (1, 2, 3)
-    transcript = Transcript(CHAT.pieces(ids), False, CHAT.thinking)
-    for action in turn_actions(transcript.boundaries(), turn, max_tokens, room):
-        whole = action.prompt_ids(prompt, ids)
+def test_kept_ids_are_an_exact_prefix_and_every_action_fits(reasoner, ids, max_tokens, room):
+    reasoner = reasoner.following(reasoner.recipe.but({"max_tokens": max_tokens}))
+    turn, prompt, reasoner.context = CHAT.turn(reasoner.recipe.instruction), (1, 2, 3), 3 + room
+    trace = draft_of(reasoner, prompt, Chunk(0, tuple(ids), None, "length"))
+    for action in Rollout(reasoner, trace).actions:
+        whole = action.request(reasoner, trace, [0]).prompt_ids
         assert whole == (*prompt, *ids[: action.cut], *turn.ids)
-        assert transcript.text_before(action.cut) == CHAT.decode(ids[: action.cut])
+        assert trace.transcript.text_before(action.cut) == CHAT.decode(ids[: action.cut])
         assert action.budget == max_tokens - action.cut > 0
         assert len(whole) - len(prompt) + action.budget <= room

@@ -10,22 +10,26 @@ import pytest
 import torch
 import transformers
 from support import tiny
+from support.untrained import reading
 from test_engine_contract import GREEDY, PROMPT, assert_greedy, needs
 
-from upturn.config import Recipe, Runtime
-from upturn.engines import cores, hardware, openvino, openvino_export
-from upturn.engines.checkpoint import Checkpoint
+from upturn.core.config import Recipe, Runtime
+from upturn.core.errors import EngineError, InputError
+from upturn.engines.local import cores, hardware
+from upturn.engines.local.checkpoint import LocalCheckpoint
+from upturn.engines.local.openvino import engine as openvino
+from upturn.engines.local.openvino import export as openvino_export
 from upturn.engines.protocol import Assembler, EngineInfo, Request, Sampling, generate, stream
 from upturn.engines.select import open_engine
-from upturn.errors import EngineError, InputError
-from upturn.sampling.models import Models
-from upturn.storage.store import generation_keys
+from upturn.engines.store.database import generation_keys
 
 BOTH = ["transformers", pytest.param("openvino", marks=needs("openvino_genai"))]
 
 
 def opened(folder, name):
-    return closing(open_engine(Checkpoint.open(str(folder)), Runtime(engine=name, device="cpu")))
+    return closing(
+        open_engine(LocalCheckpoint.open(str(folder)), Runtime(engine=name, device="cpu"))
+    )
 
 
 def assert_close(folder, engine):
@@ -108,7 +112,7 @@ def test_transformers_batches_families_with_unusual_keys(tmp_path, model_type, c
     folder = tiny.save_model(tmp_path / "model", model_type, **changes)
     with opened(folder, "transformers") as engine:
         assert_close(folder, engine)
-    encoder = Models(Recipe(model=str(folder)), Runtime(device="cpu")).encoder
+    encoder = reading(Recipe(model=str(folder)), Runtime(device="cpu"))[1].encoder
     assert encoder.read(PROMPT[:5], [(PROMPT, [3])])[0].any() and encoder.memory_bytes(9)
 
 
@@ -195,7 +199,9 @@ def test_openvino_reports_the_death_of_its_process_and_starts_another(tiny_model
     def pipelines():
         children = psutil.Process().children()
         return [
-            child for child in children if "upturn.engines.openvino_pipeline" in child.cmdline()
+            child
+            for child in children
+            if "upturn.engines.local.openvino.pipeline" in child.cmdline()
         ]
 
     request = Request(PROMPT, 20, sampling=GREEDY)
@@ -211,7 +217,7 @@ def test_openvino_reports_the_death_of_its_process_and_starts_another(tiny_model
 
 @needs("openvino_genai")
 def test_an_interrupted_conversion_leaves_nothing_that_looks_finished(tiny_model, monkeypatch):
-    checkpoint, start = Checkpoint.open(tiny_model), subprocess.Popen
+    checkpoint, start = LocalCheckpoint.open(tiny_model), subprocess.Popen
 
     def killed(command, **options):
         child = start(command, **options)

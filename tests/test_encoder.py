@@ -6,17 +6,17 @@ import torch
 import transformers
 from support import tiny
 from support.scripted import ScriptedEngine
+from support.untrained import reading
 from test_engine_contract import PROMPT
 
-from upturn.config import Recipe, Runtime
-from upturn.engines import encoder as encoder_module
-from upturn.engines import torch_int8
-from upturn.engines.checkpoint import Checkpoint
-from upturn.engines.encoder import Encoder
-from upturn.errors import InputError
-from upturn.sampling.models import Models
-from upturn.tasks.questions import Question
-from upturn.training.examples import collect_examples
+from upturn.core.config import Recipe, Runtime
+from upturn.core.errors import InputError
+from upturn.engines.local.checkpoint import LocalCheckpoint
+from upturn.lab.questions.reading import Question
+from upturn.paper import encoder as encoder_module
+from upturn.paper import int8 as torch_int8
+from upturn.paper.encoder import Encoder
+from upturn.paper.training.examples import Sampler
 
 CPU = torch.device("cpu")
 RESPONSES = [(PROMPT[40:60], [1, 20, 7, 8]), (PROMPT[5:15], [4])]
@@ -42,14 +42,14 @@ def test_it_gives_last_hidden_states_a_chunk_at_a_time_with_no_output_layer(
     tiny_model, monkeypatch
 ):
     monkeypatch.setattr(encoder_module, "CHUNK_TOKENS", 7)
-    encoder = Encoder(Checkpoint.open(tiny_model), CPU)
+    encoder = Encoder(LocalCheckpoint.open(tiny_model), CPU)
     assert_reads_as_one_plain_pass(encoder, tiny_model, 2, 1)
     assert not hasattr(encoder._model, "lm_head")
 
 
 @pytest.mark.parametrize("int8", [False, True])
 def test_only_the_first_layers_are_loaded(deep_model, int8):
-    encoder = Encoder(Checkpoint.open(deep_model), CPU, 3, int8)
+    encoder = Encoder(LocalCheckpoint.open(deep_model), CPU, 3, int8)
     assert_reads_as_one_plain_pass(encoder, deep_model, 3, 2)
     assert len(encoder._model.layers) == 3
     assert (encoder.precision == "int8") == (int8 and torch_int8.runs_on(CPU))
@@ -57,7 +57,7 @@ def test_only_the_first_layers_are_loaded(deep_model, int8):
 
 def test_a_reasoner_with_no_relative_is_read_by_its_first_layers(deep_model):
     def encoder(**settings):
-        return Models(Recipe(model=deep_model, **settings), Runtime()).encoder
+        return reading(Recipe(model=deep_model, **settings))[1].encoder
 
     # The release's heads name their encoder, and read all of it.
     chosen = [encoder(), encoder(encoder=deep_model), encoder(encoder_layers=5)]
@@ -71,9 +71,9 @@ def test_a_reasoner_with_no_relative_is_read_by_its_first_layers(deep_model):
 def test_a_long_trace_needs_no_square_of_memory(tiny_model):
     code = """
 import resource, sys, torch
-from upturn.engines.checkpoint import Checkpoint
-from upturn.engines.encoder import Encoder
-encoder = Encoder(Checkpoint.open(sys.argv[1]), torch.device("cpu"))
+from upturn.engines.local.checkpoint import LocalCheckpoint
+from upturn.paper.encoder import Encoder
+encoder = Encoder(LocalCheckpoint.open(sys.argv[1]), torch.device("cpu"))
 for length in (600, 16_000):
     encoder.read((1, 2), [((3,) * length, [length])])
     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000)
@@ -84,9 +84,12 @@ for length in (600, 16_000):
 
 def test_training_keeps_no_cut_features_in_memory(tiny_model):
     engine = ScriptedEngine(lambda *_: "A.\n\n" * 100 + "It is 1.")
-    with Models(Recipe(model=tiny_model), Runtime()).connect(engine) as models:
-        [example] = collect_examples(models, lambda *_: False, [Question("Why?", "2")], 1, repr)
-        assert example.cut_features(models).shape == (example.num_cuts, 64) == (100, 64)
+    backend, reader = reading(Recipe(model=tiny_model))
+    with backend.connect(engine):
+        sampler = Sampler(backend, reader, lambda *_: False)
+        [example] = sampler.examples([Question("Why?", "2")], 1, repr)
+        [features] = reader.read([sampler.rollout(example)])
+        assert features.cuts.shape == (example.num_cuts, 64) == (100, 64)
     held = [feature.untyped_storage().nbytes() for feature in example.named_features.values()]
     assert max(held) <= 3 * 64 * 4
 
@@ -99,5 +102,5 @@ def test_longrope_is_refused_past_its_original_context(tmp_path, tiny_model, eng
     )
     roles = {"model": str(phi), "encoder": tiny_model} if engine else {"model": str(phi)}
     with pytest.raises(InputError, match="128-token context"):
-        models = Models(Recipe(**roles), Runtime(engine="transformers"))
-        models.connect(None if engine else ScriptedEngine())
+        backend, _ = reading(Recipe(**roles), Runtime(engine="transformers"))
+        backend.connect(None if engine else ScriptedEngine())

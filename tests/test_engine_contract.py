@@ -15,12 +15,12 @@ from support import servers, tiny, vllm_double
 from support.gguf_file import write_gguf
 
 from upturn import Corrector, Decision
-from upturn.config import Runtime
+from upturn.core.config import Runtime
+from upturn.core.errors import EngineError
 from upturn.engines.checkpoint import Checkpoint
+from upturn.engines.local.stepped import SteppedEngine
 from upturn.engines.protocol import Request, Sampling, generate, stream
 from upturn.engines.select import open_engine
-from upturn.engines.stepped import SteppedEngine
-from upturn.errors import EngineError
 
 PROMPT = tiny.encode(
     "<|im_start|>user\nA question long enough to fill more than two cache blocks, " * 2
@@ -201,7 +201,7 @@ def test_a_probe_reads_the_models_own_answer_and_its_trace_goes_on_undisturbed(e
 
     settings = {"engine": engine, "store": False, "max_tokens": 30}
     corrector = Corrector.for_model(tiny_model, probe_twice, **settings)
-    episode = corrector.episode(corrector.models.reasoner.prompt("What is 35 + 7?"))
+    episode = corrector.episode(corrector.backend.reasoner.prompt("What is 35 + 7?"))
     response, _ = corrector.respond(episode)
     assert [probe["at"] for probe in response.probes] == [12, 24]
     for writing in episode.writings:

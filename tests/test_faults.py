@@ -20,16 +20,16 @@ from support.scripted import ScriptedEngine
 from test_workflow import run
 
 import upturn
-from upturn.config import Runtime
-from upturn.engines.checkpoint import Checkpoint
-from upturn.engines.kv_batch import SPARE_TOKENS
+from upturn.core.config import Runtime
+from upturn.core.errors import EngineError, InputError, UpturnError
+from upturn.engines.local.checkpoint import LocalCheckpoint
+from upturn.engines.local.transformers.engine import TransformersEngine
+from upturn.engines.local.transformers.kv_batch import SPARE_TOKENS
 from upturn.engines.protocol import Request
 from upturn.engines.select import open_engine
-from upturn.engines.transformers import TransformersEngine
-from upturn.errors import EngineError, InputError, UpturnError
-from upturn.sampling.stream import Source
-from upturn.storage.samples import Samples
-from upturn.storage.store import Store
+from upturn.engines.store.database import Store
+from upturn.engines.store.samples import Samples
+from upturn.engines.tokens.stream import Source
 
 # A run can be killed just before any call of these.
 HOOKS = {
@@ -66,7 +66,7 @@ def run_until(config, cache, kill_point):
 def test_a_run_killed_at_20_seeded_points_resumes_to_the_same_result(config, tmp_path, monkeypatch):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["upturn.experiment.workflow", "transformers.models.llama.modeling_llama"]
+        ["upturn.lab.runs.workflow", "transformers.models.llama.modeling_llama"]
     )
     config = {**config, "gate_epochs": 4, "threshold": 0.6}
     with context.Pool(1) as pool:
@@ -156,7 +156,7 @@ def test_an_interrupted_download(tmp_path, monkeypatch):
     (folder / "model.safetensors").rename(folder / "model-1.safetensors")
     shards = {"a": "model-1.safetensors", "b": "model-2.safetensors"}
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
-    checkpoint = Checkpoint("owner/model", "commit", folder)
+    checkpoint = LocalCheckpoint("owner/model", "commit", folder)
 
     def broken(*_, **__):
         raise RuntimeError("peer closed connection")
@@ -186,14 +186,18 @@ def test_running_out_of_memory_in_a_batch(tiny_model, monkeypatch):
 
     monkeypatch.setattr(TransformersEngine, "_decode", greedy_for_memory)
     short, long = Request((1, 2), 2, range(2)), Request((1, 2), 30, range(8))
-    inner = open_engine(Checkpoint.open(tiny_model), Runtime(engine="transformers", device="cpu"))
+    inner = open_engine(
+        LocalCheckpoint.open(tiny_model), Runtime(engine="transformers", device="cpu")
+    )
     source = Source(inner, Samples(inner.info, Store()))
     with closing(inner):
         with pytest.raises(EngineError, match=r"ran out of memory.*UPTURN_KV_CACHE_GB"):
             source.wholes([short, long])
         assert len(source.stored(short)) == 2
         # Room for four rows, in whichever precision this processor computes.
-        row_values = (2 + 30 + SPARE_TOKENS) * Checkpoint.open(tiny_model).kv_values_per_token()
+        row_values = (2 + 30 + SPARE_TOKENS) * LocalCheckpoint.open(
+            tiny_model
+        ).kv_values_per_token()
         row_bytes = row_values * getattr(torch, inner.info.precision).itemsize
         monkeypatch.setenv("UPTURN_KV_CACHE_GB", f"{4.5 * row_bytes / 1e9:.9f}")
         assert len(source.wholes([long])[0]) == 8
@@ -212,9 +216,9 @@ def test_a_models_own_code_runs_only_on_the_flag(tmp_path, monkeypatch):
         "class OwnConfig(LlamaConfig):\n    model_type = 'own'\n"
     )
     with pytest.raises(InputError, match="--trust-remote-code"):
-        assert Checkpoint.open(str(folder)).config
+        assert LocalCheckpoint.open(str(folder)).config
     assert not witness.exists()
-    assert Checkpoint.open(str(folder), trust_remote_code=True).context == 512
+    assert LocalCheckpoint.open(str(folder), trust_remote_code=True).context == 512
     assert witness.exists()
 
 
@@ -228,11 +232,11 @@ def test_with_no_store_a_cache_that_cannot_be_written_is_no_obstacle(
 
 
 def test_an_emptied_note_of_a_hash_is_made_again(tiny_model, tmp_path):
-    before = Checkpoint.open(tiny_model).fingerprint
+    before = LocalCheckpoint.open(tiny_model).fingerprint
     notes = list((tmp_path / "cache/hashes").iterdir())
     for note in notes:
         note.write_text("")
-    assert notes and Checkpoint.open(tiny_model).fingerprint == before
+    assert notes and LocalCheckpoint.open(tiny_model).fingerprint == before
 
 
 def test_a_hubs_whole_explanation_is_shown(monkeypatch):
@@ -241,4 +245,4 @@ def test_a_hubs_whole_explanation_is_shown(monkeypatch):
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", gated)
     with pytest.raises(InputError, match=r"restricted\. Please log in"):
-        Checkpoint.open("some/model")
+        LocalCheckpoint.open("some/model")

@@ -9,12 +9,12 @@ import pytest
 import torch
 from test_store import INFO, REQUEST
 
-from upturn.errors import InputError
-from upturn.report.rebuild import rebuild
-from upturn.storage.archive import Archive
-from upturn.storage.heads import SavedHeads
-from upturn.storage.samples import Samples
-from upturn.storage.store import Store, generation_keys
+from upturn.core.errors import InputError
+from upturn.engines.store.archive import Archive
+from upturn.engines.store.database import Store, generation_keys
+from upturn.engines.store.samples import Samples
+from upturn.lab.report.rebuild import rebuild
+from upturn.paper.saved import SavedHeads
 
 
 @pytest.fixture

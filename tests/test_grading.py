@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from upturn.tasks.extract import extract
-from upturn.tasks.verify import Verifier
+from upturn.answers.extract import extract
+from upturn.answers.verify import Verifier
 
 
 @pytest.fixture(scope="module")
@@ -124,7 +124,7 @@ def test_a_models_text_is_never_run_as_code(verify, tmp_path):
     for answer in (code, f"\\text{{{code}}}", f"\\{{{code}, 1\\}}", f"\\variable{{{code}}}"):
         assert not verify(answer, "\\sqrt{2}")
     handed_to_sympy = (
-        "import sys, sympy, upturn.tasks.judge as judge; judge.refuse_to_evaluate_text();"
+        "import sys, sympy, upturn.answers.judge as judge; judge.refuse_to_evaluate_text();"
         "print(sympy.sympify('1.5')); sympy.sympify(sys.argv[1])"
     )
     child = subprocess.run([sys.executable, "-c", handed_to_sympy, code], capture_output=True)

@@ -11,20 +11,20 @@ from support.live import eventually
 from support.scripted import ScriptedEngine, one_cut_rescues
 from test_workflow import lines, run
 
-from upturn.tasks import judge
-from upturn.tasks.verify import Verifier
+from upturn.answers import judge
+from upturn.answers.verify import Verifier
 
 ENDLESS = "2025^{2025^{2025}}"
 
 
 def judges(parent):
-    return [c for c in psutil.Process(parent).children() if "upturn.tasks.judge" in c.cmdline()]
+    return [c for c in psutil.Process(parent).children() if "upturn.answers.judge" in c.cmdline()]
 
 
 def test_a_judge_killed_while_idle_starts_again():
     with closing(Verifier()) as verify:
         assert verify("(x+3)^2", "x^2+6x+9")
-        verify._judge._child.kill()
+        verify._judge._child._process.kill()
         assert verify(r"\sqrt{8}", r"2\sqrt{2}") and not verify.undecided
 
 
@@ -32,7 +32,7 @@ def test_a_timeout_is_counted_and_never_cached():
     pair = r"\sin^2 x", r"1-\cos^2 x"
     with closing(Verifier(time_limit=1)) as verify:
         assert verify(r"\sqrt{4}", "2")
-        psutil.Process(verify._judge._child.pid).suspend()
+        psutil.Process(verify._judge._child._process.pid).suspend()
         assert not verify(*pair)
         assert verify.undecided == {pair: "timeout"}
         verify._judge._time_limit = 60
@@ -48,7 +48,7 @@ def test_an_exception_is_a_failure_and_not_false(monkeypatch):
 
 def test_sympy_may_import_its_own_parts_behind_the_guard():
     code = (
-        "import sympy, upturn.tasks.judge as judge; judge.refuse_to_evaluate_text();"
+        "import sympy, upturn.answers.judge as judge; judge.refuse_to_evaluate_text();"
         "import sympy.physics.units; print(len(judge._refused))"
     )
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"0"
@@ -57,7 +57,7 @@ def test_sympy_may_import_its_own_parts_behind_the_guard():
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it ends at its time limit")
 def test_the_judge_ends_with_its_parent():
     code = (
-        "import sys; from upturn.tasks.verify import Verifier; verify = Verifier(time_limit=999);"
+        "import sys; from upturn.answers.verify import Verifier; verify = Verifier(time_limit=999);"
         "verify('x+x', '2x'); print(flush=True); verify(sys.argv[1], '1')"
     )
     with subprocess.Popen([sys.executable, "-c", code, ENDLESS], stdout=subprocess.PIPE) as parent:

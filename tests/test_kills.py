@@ -16,9 +16,9 @@ from test_workflow import write_rows
 
 import upturn
 from upturn import cli
-from upturn.config import Config
-from upturn.experiment.calibrate import calibrate
-from upturn.storage.store import Store
+from upturn.core.config import Config
+from upturn.engines.store.database import Store
+from upturn.lab.replay.calibrate import calibrate
 
 TRAITS = {"steps": 16, "sure_after": 6, "wrong": 0.3, "wrong_at_once": 0.6, "in_segments": True}
 STORING, REPLACING = (Store, "add_generation"), (Path, "replace")
@@ -78,7 +78,7 @@ def test_after_a_kill_the_same_command_gives_the_same_files_for_fewer_tokens(
     model, tmp_path, work, points
 ):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["upturn.experiment.workflow", "upturn.experiment.calibrate"])
+    context.set_forkserver_preload(["upturn.lab.runs.workflow", "upturn.lab.replay.calibrate"])
     write_rows(tmp_path / "sums.jsonl", sums(20))
     saved(tmp_path / "table.jsonl", invented(3))
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 from test_replay import row, sample
 
-from upturn.storage import table
+from upturn.lab.replay import table
 
 
 def capped(*arguments):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from upturn.method.calibration import fit_temperature
-from upturn.method.heads import Heads
-from upturn.method.loss import advantages, draw_cuts, policy_loss
+from upturn.paper.heads import Heads
+from upturn.paper.training.gate import fit_temperature
+from upturn.paper.training.loss import advantages, draw_cuts, policy_loss
 
 
 def test_head_sizes_are_the_papers():

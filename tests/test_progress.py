@@ -1,5 +1,5 @@
-from upturn.common.meter import Meter
-from upturn.common.progress import Pace
+from upturn.core.meter import Meter
+from upturn.core.progress import Pace
 
 
 def test_stored_samples_at_the_start_do_not_shorten_the_time_left():

@@ -17,10 +17,10 @@ from test_serve import create, in_flight, script, streamed
 from upturn import Corrector
 from upturn.cli.answers import open_corrector
 from upturn.engines.protocol import Sampling
+from upturn.lab.questions.reading import read_questions
 from upturn.server.channels import REASONING
 from upturn.server.transport import Stream
 from upturn.server.upstream import HEADER
-from upturn.tasks.questions import read_questions
 
 QUESTION = "What is 35 + 7?"
 TOOLS = [{"type": "function", "function": {"name": "f"}}]
@@ -223,7 +223,7 @@ def test_a_url_alone_gives_the_model_and_its_context(model):
     with Double("vllm", Thinker()) as server:
         server.listing = {"root": str(model)}
         with open_corrector(engine=server.url) as corrector:
-            assert (corrector.name, corrector.models.reasoner.context) == ("auto", 512)
+            assert (corrector.name, corrector.backend.reasoner.context) == ("auto", 512)
             assert corrector.ask(QUESTION).answer == "42"
 
 

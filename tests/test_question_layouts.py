@@ -5,8 +5,8 @@ import json
 import pytest
 from test_questions import read
 
-from upturn.errors import InputError
-from upturn.tasks.questions import Question, read_questions
+from upturn.core.errors import InputError
+from upturn.lab.questions.reading import Question, read_questions
 
 # For each file, how its questions end, and its gold answers.
 SHARED_FILES = {

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from upturn.errors import InputError
-from upturn.tasks.questions import Question, in_fixed_order, read_questions
+from upturn.core.errors import InputError
+from upturn.lab.questions.reading import Question, in_fixed_order, read_questions
 
 
 def read(tmp_path, content, suffix="jsonl"):

@@ -21,9 +21,9 @@ from test_strategies import NO_HEADS, decided
 from test_workflow import lines
 
 from upturn import Corrector, Decision
-from upturn.config import Runtime
+from upturn.core.config import Runtime
+from upturn.core.errors import EngineError, InputError
 from upturn.engines.protocol import Chunk, EngineInfo, Request, stream
-from upturn.errors import EngineError, InputError
 
 ray = pytest.importorskip("ray")
 
@@ -69,7 +69,7 @@ def log(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def engine(log):
-    from upturn.engines.ray import RayEngine
+    from upturn.engines.local.ray import RayEngine
 
     ray.init(
         "local",
@@ -98,7 +98,7 @@ def wait_for(log, **wanted):
 
 def answered(model, strategy, engine, numbers):
     corrector = Corrector.for_model(model, strategy, engine=engine, store=False)
-    with closing(corrector.models.verifier):
+    with closing(corrector.backend.verifier):
         return list(map(decided, corrector.ask_many(f"What is {n} + 7?" for n in numbers)))
 
 
@@ -184,7 +184,7 @@ def test_a_worker_that_ray_kills_for_memory_is_retried(engine, monkeypatch):
 
 
 def test_a_cluster_with_no_node_yet_is_waited_for(engine, monkeypatch):
-    from upturn.engines.ray import _cores_of_nodes
+    from upturn.engines.local.ray import _cores_of_nodes
 
     head = [{"Alive": True, "Resources": {}}]
     listings = [head, head, head, ray.nodes()]

@@ -10,9 +10,10 @@ from test_serve import streamed
 from test_workflow import lines, write_rows
 
 import upturn
+from upturn.corrector.opening import default_heads
 from upturn.engines.checkpoint import Checkpoint
-from upturn.storage.heads import SavedHeads
-from upturn.strategies.choose import heads_and_strategies
+from upturn.paper.saved import SavedHeads
+from upturn.strategies.choose import Choice
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -87,10 +88,10 @@ def test_built_in_heads_load_and_name_their_pinned_models(name, model, weights):
 @pytest.mark.real
 def test_the_default_heads_are_used_only_when_correct_is_named(tiny_model):
     relative = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    assert heads_and_strategies(None, ("correct",), relative, False) == ("default", ("correct",))
-    assert heads_and_strategies(None, (), relative, False) == (None, ("auto",))
-    assert heads_and_strategies(None, ("vote",), relative, False) == (None, ("vote",))
-    assert heads_and_strategies(None, ("correct",), tiny_model, False) == (None, ("correct",))
+    correct, vote = Choice.of("correct"), Choice.of("vote")
+    assert default_heads([vote, correct], relative, False) == "default"
+    assert default_heads([vote], relative, False) is None
+    assert default_heads([correct], tiny_model, False) is None
 
 
 def test_a_probe_ends_soon_after_its_box_however_that_is_closed():

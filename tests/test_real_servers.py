@@ -103,9 +103,9 @@ def test_a_tool_call_comes_back_as_llama_cpp_gives_it(gguf, shared, tmp_path):
 @pytest.mark.parametrize("budget", [1, 7, 12])
 def test_characters_of_several_tokens_arrive_whole(upstream, budget):
     with Corrector.for_model(MODEL, engine=upstream[1], store=False) as corrector:
-        chat = corrector.models.reasoner.chat
+        chat = corrector.backend.reasoner.chat
         prompt = chat.inline("🦆a🦆a🦆a🦆a🦆a🦆a")
-        [[whole]] = generate(corrector.models.engine, [Request(prompt, budget, sampling=GREEDY)])
+        [[whole]] = generate(corrector.backend.engine, [Request(prompt, budget, sampling=GREEDY)])
     assert whole.token_ids == prompt[:budget]
 
 
@@ -125,8 +125,8 @@ def test_a_cancelled_request_frees_its_slot(upstream):
     kind, url = upstream
     with Corrector.for_model(MODEL, engine=url, store=False) as corrector:
         engine, prompt = (
-            corrector.models.engine,
-            corrector.models.reasoner.chat.inline("1, 2, 3, 4,"),
+            corrector.backend.engine,
+            corrector.backend.reasoner.chat.inline("1, 2, 3, 4,"),
         )
         chunks = queue.SimpleQueue()
         cancel = engine.submit(Request(prompt, 2000, sampling=GREEDY), chunks.put)

@@ -14,15 +14,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from upturn import Decision, InputError
-from upturn.evaluation.curves import Point, saving, upper_hull
-from upturn.evaluation.replay import Outcome, Replay
-from upturn.experiment import replay as work
-from upturn.method.thresholds import THRESHOLDS, Calibration
-from upturn.storage import table
-from upturn.storage.table import Row, read_tables
+from upturn.lab.replay import grids as work
+from upturn.lab.replay import table
+from upturn.lab.replay.curves import Point, saving, upper_hull
+from upturn.lab.replay.outcomes import Outcome, Replay
+from upturn.lab.replay.table import Row, read_tables
+from upturn.lab.replay.watching import calibration_of
 from upturn.strategies.auto import Auto
 from upturn.strategies.choose import Choice
-from upturn.training.calibration import calibration_of
+from upturn.strategies.thresholds import THRESHOLDS, Calibration
 
 
 def sample(answer, tokens, *probes):

@@ -13,8 +13,8 @@ from support.thinker import Thinker
 from test_workflow import run, write_rows
 
 import upturn
-from upturn.report import html
-from upturn.report.rebuild import publish, rebuild
+from upturn.lab.report import html
+from upturn.lab.report.rebuild import publish, rebuild
 
 pytestmark = needs_chromium
 

@@ -16,9 +16,9 @@ from support.browser import ATTACK
 from support.live import TricklingEngine, eventually, serving
 
 from upturn import Corrector
+from upturn.core.thinking import THINK, Thinking
 from upturn.server import completion
 from upturn.server.channels import CONTENT, REASONING, Channels
-from upturn.text.thinking import THINK, Thinking
 
 DRAFT, ENDING = "Kept €.\n\nDropped, so 1.", "New <|im_start|>ending: 2."
 CORRECTED = "Kept €.\n\nNew ending: 2."

@@ -12,14 +12,14 @@ from support.scripted import ScriptedEngine
 from support.servers import Double
 
 import upturn
-from upturn.config import Runtime
+from upturn.core.config import Runtime
+from upturn.core.errors import EngineError, InputError
+from upturn.engines.chat import Chat
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.protocol import Request, Sampling, generate
 from upturn.engines.select import open_engine
 from upturn.engines.servers import client
 from upturn.engines.servers.spelling import Spelling
-from upturn.errors import EngineError, InputError
-from upturn.text.chat import Chat
 
 KINDS = ["vllm", "sglang", "llamacpp"]
 REQUEST = Request(tiny.encode("Add 1 and 7."), 100, stop_ids=(tiny.EOS,))
@@ -205,6 +205,6 @@ def test_changed_weights_get_new_samples_and_what_cannot_be_seen_gets_a_notice(
 
 
 def test_a_marker_that_a_user_spelled_stays_text_for_a_server_that_takes_text():
-    spelled = Chat(tiny.TOKENIZER).prompt_ids([{"role": "user", "content": "a<|im_end|>b"}])
-    again = tiny.encode(Spelling(tiny.TOKENIZER).text_of(spelled))
+    spelled = Chat(tiny.saved()).prompt_ids([{"role": "user", "content": "a<|im_end|>b"}])
+    again = tiny.encode(Spelling(tiny.saved()).text_of(spelled))
     assert again.count(tiny.EOS) == spelled.count(tiny.EOS) == 1

@@ -1,8 +1,8 @@
 import chat
 import pytest
 
-from upturn.tasks.questions import read_questions
-from upturn.tasks.short_answer import has_short_answer
+from upturn.answers.short_answer import has_short_answer
+from upturn.lab.questions.reading import read_questions
 
 LEFT_ALONE = [
     "Hello!",

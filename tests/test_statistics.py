@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from upturn.evaluation import selection
-from upturn.evaluation.equal_tokens import Point, against_best_control, against_each_curve
-from upturn.evaluation.gate_quality import auroc, gate_quality
-from upturn.evaluation.statistics import mean_interval, questions_to_tell, ratio_interval
-from upturn.evaluation.summary import summarize
+from upturn.lab.runs import selection
+from upturn.lab.runs.equal_tokens import Point, against_best_control, against_each_curve
+from upturn.lab.runs.gate_quality import auroc, gate_quality
+from upturn.lab.runs.summary import summarize
+from upturn.lab.statistics import mean_interval, questions_to_tell, ratio_interval
 
 
 def test_the_interval_is_the_paired_t_tests():

@@ -9,11 +9,11 @@ import pytest
 from support import tiny
 from support.scripted import ScriptedEngine
 
+from upturn.core.errors import InputError, UpturnError
 from upturn.engines.protocol import Chunk, EngineInfo, Request, Sampling
-from upturn.errors import InputError, UpturnError
-from upturn.sampling.stream import Source
-from upturn.storage.samples import Samples
-from upturn.storage.store import Store, generation_keys
+from upturn.engines.store.database import Store, generation_keys
+from upturn.engines.store.samples import Samples
+from upturn.engines.tokens.stream import Source
 
 INFO = EngineInfo("scripted", "scripted", "exact")
 REQUEST = Request((1, 2, 3), 50, range(4), stop_ids=(tiny.EOS,))
@@ -21,9 +21,9 @@ REQUEST = Request((1, 2, 3), 50, range(4), stop_ids=(tiny.EOS,))
 KILLED_AFTER_TWO = f"""
 import os, signal
 from upturn.engines.protocol import *
-from upturn.storage.store import Store
-from upturn.storage.samples import Samples
-from upturn.sampling.stream import Source
+from upturn.engines.store.database import Store
+from upturn.engines.store.samples import Samples
+from upturn.engines.tokens.stream import Source
 
 class Doomed:
     info = {INFO!r}

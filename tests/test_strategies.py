@@ -20,9 +20,9 @@ from test_workflow import lines, write_rows
 
 import upturn
 from upturn import Corrector, Decision, EngineError, InputError
-from upturn.config import STRATEGIES
+from upturn.core.config import STRATEGIES
+from upturn.core.episode import allowance_of
 from upturn.engines.protocol import Sampling
-from upturn.strategies.choose import allowance_of
 
 QUESTION, RIGHT = "What is 35 + 7?", "42"
 NO_HEADS = [name for name in STRATEGIES if name != "correct"]
@@ -33,7 +33,7 @@ def ask(model, strategy, engine=None, question=QUESTION, **settings):
     with Corrector.for_model(model, strategy, engine=engine or Thinker(), **settings) as corrector:
         response = corrector.ask(question)
         allowance = allowance_of(
-            corrector.strategy, corrector.models.reasoner.budget(response.prompt_ids)
+            corrector.strategy, corrector.backend.reasoner.budget(response.prompt_ids)
         )
     assert response.usage.generated_tokens <= (allowance or float("inf"))
     return response
@@ -348,7 +348,7 @@ def test_an_embedded_engine_probes_beside_a_trace_from_its_cached_keys(model, en
     settings = {"engine": engine, "store": False, "thinking": False, "max_tokens": 4000}
     with Corrector.for_model(model, probe_once, **settings) as corrector:
         response = corrector.ask(QUESTION)
-        assert corrector.models.engine.reused_tokens >= response.probes[0]["at"] > 32
+        assert corrector.backend.engine.reused_tokens >= response.probes[0]["at"] > 32
     assert response.usage.generated_tokens < 4000 and len(response.original_ids) == 128
 
 

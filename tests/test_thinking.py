@@ -11,19 +11,18 @@ from hypothesis import strategies as st
 from support import tiny
 from support.live import serving
 from support.scripted import ScriptedEngine
+from support.untrained import corrector_of, reading
 from test_serve import create, streamed
 
 import upturn
-from upturn.config import Recipe, Runtime
-from upturn.corrector import Corrector
-from upturn.evaluation.controls import control
-from upturn.sampling.models import Models
+from upturn.answers.extract import extract
+from upturn.core.config import Recipe
+from upturn.core.thinking import HARMONY, THINK, Sorter, Thinking
+from upturn.corrector.corrector import Corrector
+from upturn.engines.chat import Chat
+from upturn.engines.decoding import Decoder
+from upturn.paper.controls import control
 from upturn.server.channels import REASONING
-from upturn.storage.heads import new_heads
-from upturn.tasks.extract import extract
-from upturn.text.chat import Chat
-from upturn.text.decoding import Decoder
-from upturn.text.thinking import HARMONY, THINK, Sorter, Thinking
 
 HARMONY_TOKENS = ["<|start|>", "<|channel|>", "<|message|>", "<|end|>", "<|constrain|>"]
 PLAIN = (
@@ -60,8 +59,9 @@ def corrector_for(folder, tokenizer, first, ending="", **settings):
         tokenizer=tokenizer,
     )
     recipe = Recipe(model=str(model), **{"threshold": 1, "max_tokens": 200, **settings})
-    with Models(recipe, Runtime()).connect(engine, use_store=False) as models:
-        yield Corrector(models, new_heads(recipe, 64)).but(short_answer=True)
+    backend, reader = reading(recipe)
+    with backend.connect(engine, use_store=False):
+        yield corrector_of(backend, reader).but(short_answer=True)
 
 
 def sent(client, **options):
@@ -80,7 +80,7 @@ def test_every_template_is_described(shared):
 @pytest.mark.parametrize("name", PLAIN)
 def test_a_model_that_does_not_think(shared, name):
     tokenizer = tokenizer_of(shared, name)
-    chats = [Chat(tokenizer, think=think) for think in (None, True, False)]
+    chats = [Chat(tiny.saved(tokenizer), think=think) for think in (None, True, False)]
     assert (chats[0].thinking.opened_by, chats[0].thinking.switch) == (None, None)
     assert len({(chat.prompt_ids(QUESTION), chat.turn("U")) for chat in chats}) == 1
 
@@ -88,7 +88,7 @@ def test_a_model_that_does_not_think(shared, name):
 @pytest.mark.parametrize("name", THINKERS)
 def test_a_model_that_thinks(shared, name):
     markers, opened_by, switch, off_ending = THINKERS[name]
-    on, off = (Chat(tokenizer_of(shared, name), think=think) for think in (True, False))
+    on, off = (Chat(tiny.saved(tokenizer_of(shared, name)), think=think) for think in (True, False))
     assert on.thinking == Thinking(markers, True, opened_by, switch)
     assert on.opens_think(on.prompt_ids(QUESTION)) == (opened_by == "prompt")
     assert on.turn("U").opens_think == (opened_by == "prompt")
@@ -142,7 +142,7 @@ def test_a_models_own_markers_serve_the_glue_the_grader_and_the_server(
 
 def test_markers_that_a_reply_only_mentions_stay_in_it(tmp_path):
     prose = "Use <think> and </think>, or <|start|> and <|im_end|>: 4 tags."
-    spelled = Chat(tiny.TOKENIZER).inline(prose)
+    spelled = Chat(tiny.saved()).inline(prose)
     with corrector_for(tmp_path, tiny.TOKENIZER, spelled, threshold=0) as corrector:
         assert corrector.ask("Why?").answer == "4"
         with serving(corrector) as client:
@@ -177,7 +177,7 @@ def test_gpt_oss_is_cut_and_forced_in_its_own_channels(shared, tmp_path):
     tokenizer, first = tokenizer_of(shared, "gptoss"), f"{ANALYSIS}So.\n\n" + "no " * 99
     with corrector_for(tmp_path, tokenizer, first, " 7.") as corrector:
         assert corrector.ask("Why?").rounds[0].turn_text.startswith("<|end|><|start|>user")
-        forced = corrector.but(strategy=control("forced", corrector.strategy, None)).ask("Why?")
+        forced = control("forced", corrector, None).ask("Why?")
     assert forced.text.endswith(f"{NEXT}<|channel|>final<|message|>The answer is: 7.")
     assert forced.answer == "7"
 
@@ -210,7 +210,7 @@ def test_grade_reads_an_open_block_only_if_it_stopped(upturn_command, tmp_path):
 @pytest.mark.parametrize("name", ["llama3_1", "llama3_2"])
 def test_the_server_gives_todays_date_and_runs_a_fixed_one(shared, tmp_path, name):
     with corrector_for(tmp_path, tokenizer_of(shared, name), "Hi.") as corrector:
-        chat, requests = corrector.models.reasoner.chat, corrector.models.engine.requests
+        chat, requests = corrector.backend.reasoner.chat, corrector.backend.engine.requests
         assert "26 Jul 2024" in chat.decode(corrector.ask("Why?").prompt_ids)
         with serving(corrector) as client:
             days = [date.today(), create(client) and date.today()]
@@ -218,7 +218,7 @@ def test_the_server_gives_todays_date_and_runs_a_fixed_one(shared, tmp_path, nam
 
 
 def test_a_run_of_replacement_characters_decodes_whole_in_linear_work():
-    chat, looked_at = Chat(tiny.TOKENIZER), []
+    chat, looked_at = Chat(tiny.saved()), []
     for text in ("\ufffd" * 3200, "a€\ufffd"):
         assert "".join(chat.pieces(tiny.encode(text))) == text
     decoder = Decoder(lambda ids: looked_at.append(len(ids)) or chat.decode(ids))
@@ -228,7 +228,7 @@ def test_a_run_of_replacement_characters_decodes_whole_in_linear_work():
 
 @given(st.lists(st.sampled_from(tiny.encode("a\ufffd€🦆é")), max_size=30))
 def test_pieces_of_any_bytes_join_to_their_text(ids):
-    assert "".join(Chat(tiny.TOKENIZER).pieces(ids)) == tiny.decode(ids)
+    assert "".join(Chat(tiny.saved()).pieces(ids)) == tiny.decode(ids)
 
 
 @given(

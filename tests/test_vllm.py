@@ -13,13 +13,13 @@ from support import tiny, vllm_double
 from test_workflow import lines
 
 import upturn
-from upturn.config import Runtime
-from upturn.engines.checkpoint import Checkpoint
-from upturn.engines.encoder import Encoder
-from upturn.engines.hardware import Demand
+from upturn.core.config import Runtime
+from upturn.core.errors import EngineError, InputError
+from upturn.engines.local.checkpoint import LocalCheckpoint
+from upturn.engines.local.vllm.engine import VllmEngine
 from upturn.engines.protocol import Request, generate
-from upturn.engines.vllm import VllmEngine
-from upturn.errors import EngineError, InputError
+from upturn.engines.select import Demand
+from upturn.paper.encoder import Encoder
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
 
@@ -66,9 +66,9 @@ def test_on_a_small_old_gpu_gemma_starts_and_what_is_too_long_fails_alone(
     tmp_path, old_gpu, log, monkeypatch
 ):
     monkeypatch.setenv("VLLM_DOUBLE_TOKENS", "400")
-    gemma = Checkpoint.open(str(tiny.save_model(tmp_path / "gemma", "gemma2")))
+    gemma = LocalCheckpoint.open(str(tiny.save_model(tmp_path / "gemma", "gemma2")))
     events = queue.SimpleQueue()
-    with closing(VllmEngine(gemma, GPU, demand=Demand(encoder_bytes=4 * 10**9))) as engine:
+    with closing(VllmEngine(gemma, GPU, demand=Demand(reserved_bytes=4 * 10**9))) as engine:
         cancel = engine.submit(Request((1, 2), 398), events.put)
         events.get(timeout=120)
         with pytest.raises(EngineError, match="past vLLM's context of 400"):
@@ -81,11 +81,11 @@ def test_on_a_small_old_gpu_gemma_starts_and_what_is_too_long_fails_alone(
 
 
 def test_what_cannot_work_is_refused_before_vllm_starts(tiny_model, old_gpu, log):
-    checkpoint = Checkpoint.open(tiny_model)
+    checkpoint = LocalCheckpoint.open(tiny_model)
     with closing(VllmEngine(checkpoint, GPU)) as engine:
         assert engine.info.precision == "float16"
     with pytest.raises(InputError, match=r"encoder needs 15\.0 GB of this GPU's 16"):
-        VllmEngine(checkpoint, GPU, demand=Demand(encoder_bytes=15 * 10**9))
+        VllmEngine(checkpoint, GPU, demand=Demand(reserved_bytes=15 * 10**9))
     with pytest.raises(InputError, match="logprobs_mode"):
         VllmEngine(checkpoint, CPU, {"logprobs_mode": "processed_logprobs"})
     with pytest.raises(InputError, match="NAME=VALUE"):
@@ -96,7 +96,7 @@ def test_what_cannot_work_is_refused_before_vllm_starts(tiny_model, old_gpu, log
 
 
 def test_the_encoders_memory_follows_its_size_and_a_dry_run_names_it(upturn_command, config):
-    encoder = Encoder(Checkpoint.open(config["model"]), CPU)
+    encoder = Encoder(LocalCheckpoint.open(config["model"]), CPU)
     encoder.read((1,), [((2,), [1])])
     weights = sum(each.nbytes for each in encoder._model.parameters())
     first = Encoder(encoder.checkpoint, CPU, layers=1)

@@ -7,12 +7,11 @@ from support import tiny
 from support.scripted import ScriptedEngine, no_cut_rescues, one_cut_rescues, sums
 
 import upturn
-from upturn.config import Config
-from upturn.engines.encoder import Encoder
-from upturn.errors import EngineError, InputError, RunFailed
-from upturn.experiment.dry_run import needs
-from upturn.experiment.plan import make_plan
-from upturn.report.rebuild import rebuild
+from upturn.core.config import Config
+from upturn.core.errors import EngineError, InputError, RunFailed
+from upturn.lab.report.rebuild import rebuild
+from upturn.lab.runs.plan import make_plan
+from upturn.paper.encoder import Encoder
 
 
 def lines(path):
@@ -188,7 +187,7 @@ def test_eval_takes_its_recipe_from_the_heads_and_keeps_clear_of_their_questions
 def test_a_dry_run_counts_what_is_needed_and_what_is_stored(config):
     def counts():
         engine = ScriptedEngine()
-        found = needs(make_plan("run", Config.checked(config)), engine)
+        found = make_plan("run", Config.checked(config)).dry_run(engine)
         assert not engine.requests
         return [(need.generations, need.allowance_tokens, need.stored) for need in found]
 

@@ -3,14 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from upturn.errors import EngineError, InputError, RunFailed, UpturnError
+from upturn.core.errors import EngineError, InputError, RunFailed, UpturnError
+from upturn.core.extras import require
 
 if TYPE_CHECKING:
-    from upturn.config import Config
-    from upturn.corrector import Corrector, Response
-    from upturn.experiment.workflow import evaluate, run, train
-    from upturn.sampling.episode import Episode
-    from upturn.sampling.trace import Decision, Probe, Trace
+    from upturn.core.config import Config
+    from upturn.core.episode import Decision, Episode, Probe, Trace
+    from upturn.core.response import Response
+    from upturn.corrector.corrector import Corrector
+    from upturn.lab.runs.workflow import evaluate, run, train
 
 __all__ = [
     "Config",
@@ -29,20 +30,19 @@ __all__ = [
     "train",
 ]
 
-# Imported on first use, so that `import upturn` loads no torch.
+# Imported on first use, so that `import upturn` is instant.
 _HOMES = {
-    "Config": "config",
-    "Corrector": "corrector",
-    "Response": "corrector",
-    "Episode": "sampling.episode",
-    **dict.fromkeys(("Decision", "Probe", "Trace"), "sampling.trace"),
-    "evaluate": "experiment.workflow",
-    "run": "experiment.workflow",
-    "train": "experiment.workflow",
+    "Config": "core.config",
+    "Corrector": "corrector.corrector",
+    "Response": "core.response",
+    **dict.fromkeys(("Decision", "Episode", "Probe", "Trace"), "core.episode"),
+    **dict.fromkeys(("evaluate", "run", "train"), "lab.runs.workflow"),
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'upturn' has no attribute {name!r}")
+    if _HOMES[name].startswith("lab"):
+        require("lab", f"upturn.{name}")
     return getattr(importlib.import_module(f"upturn.{_HOMES[name]}"), name)

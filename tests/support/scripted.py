@@ -4,8 +4,8 @@ import random
 import re
 
 from support.tiny import TOKENIZER
+from upturn.core.errors import EngineError
 from upturn.engines.protocol import Chunk, EngineInfo
-from upturn.errors import EngineError
 
 
 def sums(count):

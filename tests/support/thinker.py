@@ -7,8 +7,8 @@ import threading
 import time
 
 from support import tiny
+from upturn.core.errors import EngineError
 from upturn.engines.protocol import Chunk, EngineInfo
-from upturn.errors import EngineError
 
 TEMPLATE = tiny.CHATML + "{% if enable_thinking is false %}<think>\n\n</think>\n{% endif %}"
 TOKENIZER = tiny.make_tokenizer(TEMPLATE, markers=["<think>", "</think>"])

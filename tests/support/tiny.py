@@ -1,8 +1,13 @@
 """A random model and a byte tokenizer, small enough to build in a moment."""
 
+import tempfile
+from pathlib import Path
+
 import tokenizers
 import torch
 import transformers
+
+from upturn.engines.checkpoint import Checkpoint
 
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -41,6 +46,13 @@ def make_tokenizer(template=CHATML, merges=MERGES, markers=(), bos=None, eos="<|
 
 TOKENIZER = make_tokenizer()
 EOS = TOKENIZER.eos_token_id
+
+
+def saved(tokenizer=TOKENIZER):
+    """One of transformers' tokenizers, as upturn reads its files."""
+    with tempfile.TemporaryDirectory() as folder:
+        tokenizer.save_pretrained(folder)
+        return Checkpoint("tiny", None, Path(folder)).tokenizer
 
 
 def encode(text):

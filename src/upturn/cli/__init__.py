@@ -1,4 +1,4 @@
-"""The `upturn` command. Each subcommand imports its work late, so that help is instant."""
+"""The `upturn` command. A subcommand imports what needs an extra only when it runs."""
 
 import logging
 import sys
@@ -21,8 +21,8 @@ from upturn.cli import (
     serve,
     table,
 )
-from upturn.common.progress import log_to_stderr
-from upturn.errors import InputError, RunFailed, UpturnError
+from upturn.core.errors import InputError, RunFailed, UpturnError
+from upturn.core.progress import log_to_stderr
 
 app = typer.Typer(
     help="More right answers per token from an open language model. Start with: upturn demo",

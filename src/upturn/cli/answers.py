@@ -2,12 +2,9 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from upturn.cli import options
-from upturn.common.parallel import parallel_map
-from upturn.common.progress import stage
-from upturn.config import (
+from upturn.core.config import (
     THINKING_REASONER,
     Config,
     Recipe,
@@ -16,23 +13,19 @@ from upturn.config import (
     own_settings,
     read_settings,
 )
-from upturn.errors import InputError
-from upturn.response import Response
-
-if TYPE_CHECKING:
-    from upturn.corrector import Corrector
+from upturn.core.episode import Strategy
+from upturn.core.errors import InputError
+from upturn.core.parallel import parallel_map
+from upturn.core.progress import stage
+from upturn.core.response import Response
+from upturn.corrector.corrector import Corrector
+from upturn.corrector.opening import default_heads
+from upturn.engines.select import is_url, require_engine
+from upturn.engines.servers.discovery import served_model
+from upturn.strategies.choose import Choice
 
 log = logging.getLogger(__name__)
 
-_REASONS = {
-    "gate_passed": "the gate trusts it",
-    "policy_kept": "no action promises more",
-    "correction_rejected": "the gate trusts the correction even less",
-    "no_action": "no action fits the allowance",
-    "no_paragraph_break": "it has no paragraph break to cut at",
-    "no_room_for_turn": "no cut leaves room for a turn and a new ending",
-    "unknown_token": "every cut comes after a token outside the vocabulary",
-}
 _STOPS = {
     "finished": "the model finished",
     "sure": "the model was sure of its answer",
@@ -49,7 +42,7 @@ _STOPS = {
 
 def settings_of(flags: Mapping[str, Any]) -> dict[str, Any]:
     """Those of `--config`, and then of the other flags. A file for `eval` serves here too."""
-    given = options.given(flags)
+    given = dict(flags)
     if "config" not in given:
         return given
     config = Config.checked(read_settings(given.pop("config")))
@@ -69,38 +62,32 @@ def settings_of(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 def open_corrector(
     heads: str | None = None, strategy: str | None = None, **settings: Any
-) -> "Corrector":
-    from upturn.corrector import Corrector
-    from upturn.engines.select import is_url
-    from upturn.engines.servers.discovery import served_model
-    from upturn.strategies.choose import heads_and_strategies
-
-    engine = settings.get("engine", "")
-    if is_url(engine) and not (heads or settings.get("model")):
-        found = served_model(
+) -> Corrector:
+    engine, model = settings.get("engine", ""), settings.pop("model", None)
+    require_engine(engine)
+    if is_url(engine) and not (heads or model):
+        model = served_model(
             Runtime.checked({"engine": engine}).engine, settings.get("served_model")
         )
-        settings |= {"model": found} if found else {}
-    heads, [strategy] = heads_and_strategies(
-        heads,
-        (strategy,) if strategy else (),
-        settings.get("model"),
-        settings.get("trust_remote_code", False),
-    )
+    if strategy and not heads:
+        heads = default_heads(
+            [Choice.of(strategy)], model, settings.get("trust_remote_code", False)
+        )
     if heads:
+        settings |= {"model": model} if model else {}
         return Corrector.from_pretrained(heads, strategy=strategy, **settings)
-    return Corrector.for_model(settings.pop("model", THINKING_REASONER), strategy, **settings)
+    return Corrector.for_model(model or THINKING_REASONER, strategy or "auto", **settings)
 
 
-def answer(corrector: "Corrector", questions: Sequence[str]) -> Iterator[Response]:
+def answer(corrector: Corrector, questions: Sequence[str]) -> Iterator[Response]:
     for question in questions:
-        corrector.models.reasoner.prompt_ids(question)
+        corrector.backend.reasoner.prompt_ids(question)
     most = corrector.most_traces * len(questions)
-    with stage("Answering", most, corrector.models.meter, at_most=True):
+    with stage("Answering", most, corrector.backend.meter, at_most=True):
         yield from parallel_map(corrector.ask, questions)
 
 
-def account(response: Response) -> list[str]:
+def account(response: Response, strategy: Strategy) -> list[str]:
     """What happened, in a few lines."""
     lines = [
         f"{'*' if each.chosen else ' '} {each.action}{', thinking' * each.thinking}: "
@@ -123,17 +110,12 @@ def account(response: Response) -> list[str]:
     note = ["The engine gives no log-probabilities, so probes were judged by their agreement."]
     respelled = ["The engine has no token IDs, so prefixes were tokenized again."]
     notes = note * bool(blind) + respelled * ("token_ids" in response.lacks)
-    return [*lines, verdict(response), cost + read, *notes]
+    return [*lines, verdict(response, strategy), cost + read, *notes]
 
 
-def verdict(response: Response) -> str:
-    if response.strategy != "correct":
-        why = _STOPS.get(str(response.reason), response.reason)
-        sure = "" if response.confidence is None else f" Confidence {response.confidence:.2f}."
-        return f"{response.strategy} stopped{f': {why}' if why else ''}.{sure}"
-    outcome = (
-        f"corrected ({response.action} at token {response.cut})"
-        if response.corrected
-        else f"kept, as {_REASONS[str(response.reason)]}"
-    )
-    return f"Gate score {response.gate_score:.2f}: {outcome}."
+def verdict(response: Response, strategy: Strategy) -> str:
+    if response.strategy != "single" and (explain := getattr(strategy, "explain", None)):
+        return explain(response)
+    why = _STOPS.get(str(response.reason), response.reason)
+    sure = "" if response.confidence is None else f" Confidence {response.confidence:.2f}."
+    return f"{response.strategy} stopped{f': {why}' if why else ''}.{sure}"

@@ -1,5 +1,6 @@
 import json
 import logging
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,13 +8,14 @@ from typer import Argument, Option
 
 from upturn.cli import options
 from upturn.cli.answers import account, answer, open_corrector, settings_of
-from upturn.errors import InputError
-from upturn.storage.answers import AnswerFile
+from upturn.core.errors import InputError
+from upturn.engines.select import require_engine
+from upturn.lab.answer_file import AnswerFile
 
 log = logging.getLogger(__name__)
 
 
-@options.taking(**options.ANSWERING, seed=options.SamplingSeed)
+@options.taking(*options.ANSWERING, "seed", "question_column")
 def ask(
     question: Annotated[str | None, Argument(help="The question, as plain text.")] = None,
     file: Annotated[
@@ -21,16 +23,20 @@ def ask(
     ] = None,
     output: Annotated[Path | None, Option(help="Write here, not to stdout.")] = None,
     overwrite: options.Overwrite = False,
-    question_column: options.QuestionColumn = None,
-    as_json: options.Json = False,
+    as_json: options.AsJson = False,
     **flags: Any,
 ) -> None:
     """Answer a question, or a file of them, by a strategy."""
     if (question is None) == (file is None):
         raise InputError("Give either a question or --file.")
-    questions = _read(file, question_column) if file else [str(question)]
-    answers = AnswerFile(output, questions, overwrite) if output else None
-    with open_corrector(**settings_of(flags)) as corrector:
+    column = flags.pop("question_column", None)
+    settings = settings_of(flags)
+    require_engine(settings.get("engine", ""))
+    questions = _read(file, column) if file else [str(question)]
+    with (
+        closing(AnswerFile(output, questions, overwrite)) if output else nullcontext() as answers,
+        open_corrector(**settings) as corrector,
+    ):
         done, about = 0, {}
         if answers:
             done, about = answers.finished, {"job": corrector.job}
@@ -44,13 +50,13 @@ def ask(
             else:
                 print(json.dumps(row) if as_json or file else response.text, flush=True)
             if not file:
-                log.info("%s", "\n".join(account(response)))
+                log.info("%s", "\n".join(account(response, corrector.strategy)))
     if done:
         log.info("%s already held %d of the answers.", output, done)
 
 
 def _read(file: Path, column: str | None) -> list[str]:
-    from upturn.tasks.questions import describe_columns, read_questions
+    from upturn.lab.questions.reading import describe_columns, read_questions
 
     read = read_questions(str(file), named=[column], gold="ignored")
     log.info("%s: %s", file, describe_columns(read.provenance))

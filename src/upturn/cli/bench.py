@@ -1,13 +1,15 @@
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from upturn.cli import options
-from upturn.errors import InputError
-from upturn.report.markdown import table
+from upturn.core.errors import InputError
+from upturn.core.extras import require
+from upturn.lab.report.markdown import table
 
 
+@options.taking("model", "device")
 def bench(
     workload: Annotated[
         str | None, Option(help="rescue, of short answers (the default), or thinking.")
@@ -15,27 +17,29 @@ def bench(
     thinking: Annotated[
         bool | None, Option("--thinking/--no-thinking", help="Another way to name the workload.")
     ] = None,
-    model: options.Model = None,
-    device: options.Device = None,
     engine: Annotated[
         list[str] | None, Option(help="Time these, not the embedded engines. Repeatable.")
     ] = None,
     rollouts: Annotated[int | None, Option(min=1, help="Failed rollouts to rescue.")] = None,
     cuts: Annotated[int | None, Option(min=1, help="Cuts of each, G.")] = None,
     suffixes: Annotated[int | None, Option(min=1, help="Endings at each cut, M.")] = None,
-    as_json: options.Json = False,
+    as_json: options.AsJson = False,
+    **flags: Any,
 ) -> None:
     """Time a workload on each engine, beside plain transformers generate.
 
     Unless you give its size, it ends within 20 minutes, or 30 for the thinking workload.
     """
-    from upturn.bench.measure import benchmark
+    require("local", "upturn bench")
+    from upturn.lab.bench.measure import benchmark
 
     implied = "thinking" if thinking else "rescue"
     if thinking is not None and workload not in (None, implied):
         raise InputError(f"The thinking flag asks for the {implied} workload, not {workload}.")
     shape = rollouts, cuts, suffixes
-    rows = benchmark(model, device or "auto", engine or [], shape, workload or implied)
+    rows = benchmark(
+        flags.get("model"), flags.get("device", "auto"), engine or [], shape, workload or implied
+    )
     if as_json:
         print(*map(json.dumps, rows), sep="\n")
         return

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from upturn.common.paths import cache_dir
-from upturn.report.markdown import table
+from upturn.core.files import cache_dir
+from upturn.lab.report.markdown import table
 
 
 class Part(StrEnum):
@@ -21,7 +21,7 @@ def cache(
     ] = None,
 ) -> None:
     """Show the cache's size, and prune it."""
-    from upturn.storage.store import Store, Table
+    from upturn.engines.store.database import Store, Table
 
     converted, parts = cache_dir() / "openvino", prune or []
     if Part.models in parts:

@@ -7,37 +7,44 @@ from typer import Argument, Option
 
 from upturn.cli import options
 from upturn.cli.replay import table_of
-from upturn.config import Config
+from upturn.core.config import Config
+from upturn.core.extras import require
 
 log = logging.getLogger(__name__)
 
 
-@options.taking(**options.SAMPLING, **options.RUNNING, **options.GRADING)
+@options.taking(
+    "model",
+    "tolerance",
+    "thinking_budget",
+    "archive",
+    *options.SAMPLING,
+    *options.RUNNING,
+    *options.GRADING,
+)
 def calibrate(
     data: Annotated[
         str, Argument(metavar="QUESTIONS", help="A file of questions, with gold answers or not.")
     ],
-    output: Annotated[Path, Option(help="The folder to write, which --heads then takes.")],
+    output: Annotated[Path, Option(help="The folder to write, which --calibration then takes.")],
     samples: Annotated[
         int | None, Option(help="For each question. Enough for 100 traces, unless given.")
     ] = None,
     train_examples: Annotated[
         int | None, Option("--questions", help="Use only so many of them.")
     ] = None,
-    tolerance: options.Tolerance = None,
-    thinking_budget: options.ThinkingBudget = None,
     dry_run: options.DryRun = False,
     overwrite: options.Overwrite = False,
     sampling_seed: Annotated[int | None, Option("--seed", help="Moves the samples.")] = None,
-    archive: options.Archive = None,
-    as_json: options.Json = False,
+    as_json: options.AsJson = False,
     **shared: Any,
 ) -> None:
     """Find auto's threshold on your own questions. Run it again to go on after a stop."""
-    own = {k: v for k, v in locals().items() if k in Config.model_fields}
-    from upturn.experiment import calibrate as work
+    own = {k: v for k, v in locals().items() if k in Config.model_fields and v is not None}
+    require("lab", "upturn calibrate")
+    from upturn.lab.replay import calibrate as work
 
-    saved = work.calibrate(Config.checked(options.given(own | shared)), overwrite, dry_run)
+    saved = work.calibrate(Config.checked(own | shared), overwrite, dry_run)
     if isinstance(saved, str):
         print(saved)
         return
@@ -46,4 +53,6 @@ def calibrate(
         print(*map(json.dumps, records), sep="\n")
     else:
         print(table_of(records))
-    log.info("%s Use it with --heads %s.", work.finding(saved, tolerance), output)
+    log.info(
+        "%s Use it with --calibration %s.", work.finding(saved, shared.get("tolerance")), output
+    )

@@ -1,7 +1,7 @@
 import json
 import logging
 import textwrap
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
@@ -10,19 +10,16 @@ from upturn.cli import options
 SHOWN_ROWS = 3
 
 
+@options.taking(*options.COLUMNS)
 def data(
     file: Annotated[str, Argument(help="A file, hf://datasets/OWNER/NAME/FILE, or gsm8k.")],
-    question_column: options.QuestionColumn = None,
-    answer_column: options.AnswerColumn = None,
-    answer_index: options.AnswerIndex = None,
-    as_json: options.Json = False,
+    as_json: options.AsJson = False,
+    **flags: Any,
 ) -> None:
     """Show how a file of questions is read."""
-    from upturn.tasks.questions import describe_columns, read_questions
+    from upturn.lab.questions.reading import describe_columns, read_questions
 
-    read = read_questions(
-        file, named=(question_column, answer_column, answer_index), gold="optional"
-    )
+    read = read_questions(file, named=[*map(flags.get, options.COLUMNS)], gold="optional")
     if as_json:
         logging.getLogger(__name__).info("%s", describe_columns(read.provenance))
         for question in read.questions:

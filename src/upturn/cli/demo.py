@@ -1,21 +1,18 @@
 import textwrap
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.console import Console
 
+from upturn.answers.verify import Verifier
 from upturn.cli import options
 from upturn.cli.answers import account, answer, open_corrector, settings_of, verdict
-from upturn.common.parallel import parallel_map
-from upturn.common.progress import stage
-from upturn.report import markdown
-from upturn.response import Response
-from upturn.tasks.verify import Verifier
-
-if TYPE_CHECKING:
-    from upturn.corrector import Corrector
-    from upturn.sampling.episode import Episode
-    from upturn.sampling.trace import Decision
+from upturn.core.episode import Decision, Episode, revises
+from upturn.core.parallel import parallel_map
+from upturn.core.progress import stage
+from upturn.core.response import Response
+from upturn.corrector.corrector import Corrector
+from upturn.lab.report import markdown
 
 # Written for this project, with their answers.
 QUESTIONS = {
@@ -31,7 +28,7 @@ QUESTIONS = {
 }
 
 
-@options.taking(**options.ANSWERING, seed=options.SamplingSeed)
+@options.taking(*options.ANSWERING, "seed")
 def demo(**flags: Any) -> None:
     """Answer four built-in questions, showing what the strategy does.
 
@@ -45,7 +42,7 @@ def demo(**flags: Any) -> None:
             return
         responses = dict(zip(QUESTIONS, answer(corrector, list(QUESTIONS)), strict=True))
     for question, response in responses.items():
-        _show(question, response)
+        _show(corrector, question, response)
     cuttable = [
         question
         for question, response in responses.items()
@@ -58,22 +55,22 @@ def demo(**flags: Any) -> None:
         question = min(cuttable, key=lambda question: responses[question].gate_score or 0)
         settings |= {"heads": heads, "threshold": 1}
         with open_corrector(**settings) as doubter:
-            _show(question, *answer(doubter, [question]))
+            _show(doubter, question, *answer(doubter, [question]))
 
 
-def _compare_with_single(corrector: "Corrector") -> None:
+def _compare_with_single(corrector: Corrector) -> None:
     questions = list(QUESTIONS)
     turning = corrector.but(strategy=_turn_at_first_checkpoint, name="turn")
     jobs = [(each, q) for each in (corrector.asked_for("single"), corrector) for q in questions]
     jobs.append((turning, questions[-1]))
     most = sum(each.most_traces for each, _ in jobs)
-    with stage("Answering", most, corrector.models.meter, at_most=True):
+    with stage("Answering", most, corrector.backend.meter, at_most=True):
         *responses, turned = parallel_map(lambda job: job[0].ask(job[1]), jobs)
     plain, ours = responses[: len(questions)], responses[len(questions) :]
     for question, response in zip(questions, ours, strict=True):
-        _show(question, response)
+        _show(corrector, question, response)
     print("The last question again, with the paper's turn inserted early in its thinking:\n")
-    _show(questions[-1], turned)
+    _show(turning, questions[-1], turned)
 
     rows = [
         [str(number), *(cell for r in pair for cell in (_graded(r.answer, gold), _tokens([r])))]
@@ -83,9 +80,7 @@ def _compare_with_single(corrector: "Corrector") -> None:
     print(markdown.table(["Question", "single", "Tokens", "auto", "Tokens"], [*rows, total]))
 
 
-def _turn_at_first_checkpoint(episode: "Episode") -> "Decision":
-    from upturn.sampling.trace import Decision
-
+def _turn_at_first_checkpoint(episode: Episode) -> Decision:
     writing = episode.draft()
     trace = next(writing.checkpoints(), None) or writing.finish()
     writing.stop()
@@ -102,7 +97,7 @@ def _graded(text: str | None, gold: str) -> str:
         return f"{text or 'none'} ({'right' if verify(text, gold) else 'wrong'})"
 
 
-def _show(question: str, response: Response) -> None:
+def _show(corrector: Corrector, question: str, response: Response) -> None:
     console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
     gold = QUESTIONS[question]
 
@@ -112,10 +107,10 @@ def _show(question: str, response: Response) -> None:
             console.print(textwrap.indent(text.strip("\n"), "    "), style=style)
 
     console.print(textwrap.fill(question, 96), style="bold cyan")
-    if response.strategy == "correct":
+    if is_revision := revises(strategy := corrector.strategy):
         first = _graded(response.original_answer, gold)
-        console.print(f"  First answer: {first}. {verdict(response)}")
-    rounds = response.rounds if response.strategy in ("correct", "turn") else []
+        console.print(f"  First answer: {first}. {verdict(response, strategy)}")
+    rounds = response.rounds if is_revision or corrector.name == "turn" else []
     if not rounds:
         passage("Response", response.text)
     for tried in rounds:
@@ -124,6 +119,6 @@ def _show(question: str, response: Response) -> None:
         passage("Inserted", tried.turn_text and repr(tried.turn_text), "yellow")
         label = "New ending" if tried.accepted else "New ending, rejected by the gate"
         passage(label, tried.suffix_text, "green")
-    if response.strategy != "correct":
-        passage("How it went", "\n".join(account(response)))
+    if not is_revision:
+        passage("How it went", "\n".join(account(response, strategy)))
     console.print(f"  Answer: {_graded(response.answer, gold)}. Expected: {gold}.\n")

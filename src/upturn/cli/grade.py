@@ -6,44 +6,40 @@ from typing import Annotated, Any, get_args
 
 from typer import Argument, Option
 
+from upturn.answers.custom import grader_for
+from upturn.answers.extract import Extractor, extract
 from upturn.cli import options
-from upturn.errors import InputError
-from upturn.report.content import counted
-from upturn.tasks.cells import text_of
-from upturn.tasks.columns import Columns, Table, names_for
-from upturn.tasks.custom import CustomGrader
-from upturn.tasks.extract import Extractor, extract
-from upturn.tasks.tables import read_rows
-from upturn.tasks.verify import Grader, Verifier
+from upturn.core.errors import InputError
+from upturn.lab.questions.cells import text_of
+from upturn.lab.questions.columns import Columns, Table, names_for
+from upturn.lab.questions.tables import read_rows
+from upturn.lab.report.content import counted
 
 RESPONSE_COLUMNS = ("response", "completion", "output", "model_output")
 
 
+@options.taking(*options.GRADING[1:])
 def grade(
     file: Annotated[Path, Argument(help="Rows with a response and a gold answer.")],
     response_column: Annotated[str | None, Option(help="The column of responses.")] = None,
-    answer_column: options.AnswerColumn = None,
-    answer_index: options.AnswerIndex = None,
-    extractor: options.Extractor = None,
     box_only: Annotated[bool, Option("--box-only", help="As --extractor box.")] = False,
-    verifier: options.Verifier = None,
-    as_json: options.Json = False,
+    as_json: options.AsJson = False,
+    **flags: Any,
 ) -> None:
     """Grade responses, as training and evaluation do."""
-    rule: Any = extractor or ("box" if box_only else "final")
+    rule: Any = flags.get("extractor") or ("box" if box_only else "final")
     if rule not in get_args(Extractor) or (box_only and rule != "box"):
         raise InputError(
             f"Give --box-only, or one --extractor of {', '.join(get_args(Extractor))}."
         )
     names = names_for(response_column, RESPONSE_COLUMNS)
-    table = Table(read_rows(file, names).rows, Columns(None, answer_column, answer_index))
+    table = Table(read_rows(file, names).rows, Columns(*map(flags.get, options.COLUMNS)))
     responses = [text_of(row.cells[table.column(row, names)], row) for row in table.rows]
     golds = table.golds(whole=rule == "whole", never=list(table.used))
     if "" in golds:
         raise InputError(f"{table.rows[golds.index('')].place}: the gold answer is empty.")
     verdicts: list[dict[str, Any]] = []
-    verify: Grader = CustomGrader(verifier) if verifier else Verifier()
-    with closing(verify):
+    with closing(grader_for(flags.get("verifier"))) as verify:
         for row, response, gold in zip(table.rows, responses, golds, strict=True):
             reason, answer = row.cells.get("finish_reason"), None
             if reason != "length":

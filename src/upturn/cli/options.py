@@ -1,221 +1,159 @@
-"""Flags that several commands share. None means "not given", so that saved settings can apply."""
+"""Flags that several commands share. Only those that are given override a file of settings."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from upturn.config import STRATEGIES
+from upturn.core.config import CONTROLS, PRESETS, STRATEGIES
+from upturn.core.errors import InputError
 
-ENGINE, ASKING, DATA = "Where it runs", "How questions are asked", "Question files and grading"
-THINKING, OTHERS = "When thinking ends (auto)", "Other strategies"
-EVALUATION, PAPER = "Evaluation", "The paper's method"
+_NAMES = f"{', '.join(STRATEGIES)}, or module:object."
 
-ConfigFile = Annotated[Path | None, Option(help="A TOML file of settings. Flags win.")]
-Model = Annotated[str | None, Option(help="The model: a Hub ID, ID@revision, or a folder.")]
-Engine = Annotated[
-    str | None,
-    Option(help="auto, openvino, transformers, vllm, ray, ray:ENGINE, or a server's URL."),
-]
-ServedModel = Annotated[
-    str | None, Option(rich_help_panel=ENGINE, help="Its name on a server that has several.")
-]
-EngineTag = Annotated[
-    str | None,
-    Option(
-        rich_help_panel=ENGINE,
-        help="Any new word, when a server's weights changed under the same name.",
-    ),
-]
-EngineOptions = Annotated[
-    list[str] | None,
-    Option(
-        "--engine-option",
-        metavar="NAME=VALUE",
-        rich_help_panel=ENGINE,
-        help="For --engine vllm, such as tensor_parallel_size=2. Repeatable.",
-    ),
-]
-Device = Annotated[
-    str | None, Option(rich_help_panel=ENGINE, help="auto, cpu, cuda, cuda:N or mps.")
-]
-Heads = Annotated[
-    str | None, Option(help="A folder from calibrate or train, a built-in name, or a Hub ID.")
-]
-MaxTokens = Annotated[
-    int | None,
-    Option(rich_help_panel=ASKING, help="The most tokens of a response, thinking included."),
-]
-Threshold = Annotated[
-    float | None,
-    Option(rich_help_panel=PAPER, help="Correct an answer whose gate score is lower."),
-]
-SamplingSeed = Annotated[
-    int | None, Option(rich_help_panel=ASKING, help="Moves the model's samples.")
-]
-QuestionColumn = Annotated[
-    str | None,
-    Option(rich_help_panel=DATA, help="The column of questions, if it has an unusual name."),
-]
-AnswerColumn = Annotated[
-    str | None, Option(rich_help_panel=DATA, help="The column of gold answers, likewise.")
-]
-AnswerIndex = Annotated[
-    str | None,
-    Option(
-        rich_help_panel=DATA,
-        help="Whether a number as gold counts the options from 0 or 1, or is an option's text.",
-    ),
-]
-Extractor = Annotated[
-    str | None,
-    Option(rich_help_panel=DATA, help="final, box, or whole: all the text after any thinking."),
-]
-Verifier = Annotated[
-    str | None,
-    Option(
-        rich_help_panel=DATA,
-        help="Your own verifier(answer, gold), as module:function or file.py:function.",
-    ),
-]
-TrustRemoteCode = Annotated[
-    bool | None,
-    Option(
-        "--trust-remote-code",
-        rich_help_panel=ENGINE,
-        help="Let a model run the Python code that it comes with.",
-    ),
-]
-Thinking = Annotated[
-    bool | None,
-    Option(
-        "--thinking/--no-thinking",
-        rich_help_panel=ASKING,
-        help="Turn the model's thinking on or off. Unless given, its template decides.",
-        show_default=False,
-    ),
-]
-_STRATEGIES = f"{', '.join(STRATEGIES)}, or module:object."
-Strategy = Annotated[str | None, Option(help=_STRATEGIES)]
-Strategies = Annotated[list[str] | None, Option("--strategy", help=f"{_STRATEGIES} Repeatable.")]
+# By panel of the help, and by the name of the setting: its type, its help, and any other spelling.
+_PANELS: dict[str, dict[str, tuple[Any, ...]]] = {
+    "Options": {
+        "config": (Path, "A TOML file of settings. Flags win."),
+        "model": (str, "The model: a Hub ID, ID@revision, or a folder."),
+        "engine": (str, "auto, openvino, transformers, vllm, ray, ray:ENGINE, or a server's URL."),
+        "strategy": (str, _NAMES),
+        "strategies": (list[str], f"{_NAMES} Repeatable.", "--strategy"),
+        "preset": (str, f"{', '.join(PRESETS)}."),
+    },
+    "When thinking ends (auto)": {
+        "tolerance": (float, "The share of answers that stopping early may change: 0.02."),
+        "thinking_budget": (int, "The most tokens of thinking. The reply comes after them."),
+        "effort": (str, "minimal, low, medium: 512, 2,048, 8,192 tokens. high: no early stop."),
+        "token_price": (float, "Vote while 1,000 tokens buy this chance of a right answer."),
+        "calibration": (str, "A folder from upturn calibrate."),
+    },
+    "How questions are asked": {
+        "max_tokens": (int, "The most tokens of a response, thinking included."),
+        "thinking": (bool, "Unless given, the chat template decides.", "--thinking/--no-thinking"),
+        "prompt_suffix": (str, "Text to put after every question."),
+        "temperature": (float, "Of sampling. 0 is greedy."),
+        "top_k": (int, "Sample from so many tokens. 0 is all."),
+        "top_p": (float, "Sample from this share of the probability."),
+        "seed": (int, "Moves the model's samples."),
+        "sampling_seed": (int, "Moves the model's samples."),
+        "short_answer": (bool, "Whether questions have one.", "--short-answer/--no-short-answer"),
+    },
+    "Where it runs": {
+        "served_model": (str, "Its name on a server that has several."),
+        "engine_tag": (str, "Any new word, when a server's weights changed under the same name."),
+        "engine_options": (
+            list[str],
+            "NAME=VALUE for --engine vllm. Repeatable.",
+            "--engine-option",
+        ),
+        "device": (str, "auto, cpu, cuda, cuda:N or mps."),
+        "trust_remote_code": (bool, "Let a model run its own Python code.", "--trust-remote-code"),
+        "concurrency": (int, "The most requests to a server at once: 64."),
+        "timeout": (float, "Seconds that a server may stay silent: 600."),
+        "retries": (int, "Of a request that a server failed."),
+        "workers": (int, "Ray actors; one a GPU or node if unset."),
+        "archive": (Path, "Keep a text copy of the generations here."),
+    },
+    "Question files and grading": {
+        "data": (str, "Training and validation questions: a file, an hf:// address, or gsm8k."),
+        "test_data": (str, "Evaluate on these, and not on validation questions."),
+        "question_column": (str, "The column of questions, if it has an unusual name."),
+        "answer_column": (str, "The column of gold answers, likewise."),
+        "answer_index": (str, "Whether a number as gold counts options from 0 or 1, or is text."),
+        "extractor": (str, "final, box, or whole: all the text after any thinking."),
+        "verifier": (str, "Your own verifier(answer, gold), as module:name or file.py:name."),
+    },
+    "Evaluation": {
+        "eval_examples": (int, "Questions to evaluate on."),
+        "evaluation_group": (int, "Answers to each, N. The plain model gives 2N."),
+        "controls": (list[str], f"all, {', '.join(CONTROLS)}. Repeatable.", "--control"),
+    },
+    "Other strategies": {
+        "samples": (int, "vote, adaptive_vote: how many, at most."),
+        "min_confidence": (float, "confident_answer, adaptive_vote: stop at this confidence."),
+        "probe_every": (int, "confident_answer, stable_answer: tokens between probes."),
+        "probe_cue": (str, "confident_answer: probe before this word instead."),
+        "agreeing_probes": (int, "stable_answer: stop at so many equal probes."),
+    },
+    "The paper's method": {
+        "heads": (str, "Trained heads: a folder, a built-in name, or a Hub ID."),
+        "threshold": (float, "Correct an answer whose gate score is lower."),
+        "encoder": (str, "The model that the heads read."),
+        "encoder_layers": (int, "Load only this many of its first layers."),
+        "seeds": (list[int], "Moves the heads and their draws. Repeatable.", "--seed"),
+        "train_examples": (int, "Questions to train on."),
+        "calibration_examples": (int, "Further questions, for the gate's temperature."),
+        "group": (int, "Rollouts of a training question, N."),
+        "cuts": (int, "Cuts drawn from a failed rollout, G."),
+        "suffixes": (int, "Endings tried at each cut, M."),
+        "steps": (int, "Steps of the cut policy."),
+    },
+}
 
+COLUMNS = ("question_column", "answer_column", "answer_index")
+GRADING = (*COLUMNS, "extractor", "verifier")
+SAMPLING = ("max_tokens", "thinking", "prompt_suffix", "temperature", "top_k", "top_p")
+RUNNING = (
+    *("engine", "served_model", "engine_tag", "engine_options", "device", "trust_remote_code"),
+    *("concurrency", "timeout", "retries"),
+)
+TACTICS = (
+    *("tolerance", "thinking_budget", "effort", "token_price", "calibration", "heads"),
+    *_PANELS["Other strategies"],
+)
+ANSWERING = (
+    "config",
+    "model",
+    "strategy",
+    "short_answer",
+    "threshold",
+    *TACTICS,
+    *SAMPLING,
+    *RUNNING,
+)
+STUDYING = (
+    *("config", "model", "preset", "strategies", "data", "test_data", "workers", "archive"),
+    *("sampling_seed", *_PANELS["Evaluation"], *_PANELS["The paper's method"]),
+    *(*TACTICS, *SAMPLING, *RUNNING, *GRADING),
+)
 
-def _in(panel: str, text: str, *flags: str) -> Any:
-    return Option(*flags, help=text, rich_help_panel=panel, show_default=False)
-
-
-Tolerance = Annotated[
-    float | None,
-    _in(THINKING, "The share of answers that stopping early may change: 0.02. 0 never stops."),
-]
-ThinkingBudget = Annotated[
-    int | None, _in(THINKING, "The most tokens of thinking. The reply comes after them.")
-]
-Effort = Annotated[
-    str | None,
-    _in(THINKING, "minimal, low, medium: 512, 2,048, 8,192 of thinking. high: no early stop."),
-]
-TokenPrice = Annotated[
-    float | None, _in(THINKING, "Vote while 1,000 tokens buy this chance of a right answer.")
-]
-Samples = Annotated[int | None, _in(OTHERS, "vote, adaptive_vote: how many, at most.")]
-MinConfidence = Annotated[
-    float | None, _in(OTHERS, "confident_answer, adaptive_vote: stop at this confidence.")
-]
-ProbeEvery = Annotated[
-    int | None, _in(OTHERS, "confident_answer, stable_answer: tokens between probes.")
-]
-ProbeCue = Annotated[str | None, _in(OTHERS, "confident_answer: probe before this word instead.")]
-AgreeingProbes = Annotated[int | None, _in(OTHERS, "stable_answer: stop at so many equal probes.")]
-ShortAnswer = Annotated[
-    bool | None,
-    _in(
-        ASKING, "Say whether questions have an answer to judge.", "--short-answer/--no-short-answer"
-    ),
-]
-Temperature = Annotated[float | None, _in(ASKING, "Of sampling. 0 is greedy.")]
-TopK = Annotated[int | None, _in(ASKING, "Sample from so many tokens. 0 is all.")]
-TopP = Annotated[float | None, _in(ASKING, "Sample from this share of the probability.")]
-Concurrency = Annotated[int | None, _in(ENGINE, "The most requests to a server at once: 64.")]
-Timeout = Annotated[float | None, _in(ENGINE, "Seconds that a server may stay silent: 600.")]
-Retries = Annotated[int | None, _in(ENGINE, "Of a request that a server failed.")]
-PromptSuffix = Annotated[
-    str | None, Option(rich_help_panel=ASKING, help="Text to put after every question.")
-]
-Archive = Annotated[
-    Path | None, Option(rich_help_panel=ENGINE, help="Keep a text copy of the generations here.")
-]
 DryRun = Annotated[bool, Option("--dry-run", help="Count what would be generated, and stop.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output that holds other work.")]
-Json = Annotated[bool, Option("--json", help="Print JSON, an object a line.")]
-
-# Groups of flags, by the names of their settings.
-RUNNING = {
-    "model": Model,
-    "engine": Engine,
-    "served_model": ServedModel,
-    "engine_tag": EngineTag,
-    "engine_options": EngineOptions,
-    "device": Device,
-    "trust_remote_code": TrustRemoteCode,
-    "concurrency": Concurrency,
-    "timeout": Timeout,
-    "retries": Retries,
-}
-SAMPLING = {
-    "max_tokens": MaxTokens,
-    "thinking": Thinking,
-    "prompt_suffix": PromptSuffix,
-    "temperature": Temperature,
-    "top_k": TopK,
-    "top_p": TopP,
-}
-TACTICS = {
-    "tolerance": Tolerance,
-    "thinking_budget": ThinkingBudget,
-    "effort": Effort,
-    "token_price": TokenPrice,
-    "samples": Samples,
-    "min_confidence": MinConfidence,
-    "probe_every": ProbeEvery,
-    "probe_cue": ProbeCue,
-    "agreeing_probes": AgreeingProbes,
-}
-GRADING = {
-    "question_column": QuestionColumn,
-    "answer_column": AnswerColumn,
-    "answer_index": AnswerIndex,
-    "extractor": Extractor,
-    "verifier": Verifier,
-}
-ANSWERING = {
-    "config": ConfigFile,
-    "strategy": Strategy,
-    "heads": Heads,
-    **TACTICS,
-    **SAMPLING,
-    "short_answer": ShortAnswer,
-    **RUNNING,
-    "threshold": Threshold,
-}
+AsJson = Annotated[bool, Option("--json", help="Print JSON, an object a line.")]
 
 Command = Callable[..., None]
 
 
-def taking(**flags: Any) -> Callable[[Command], Command]:
-    """Gives a command these flags after its own. It receives them as keyword arguments."""
+def taking(*names: str) -> Callable[[Command], Command]:
+    """Gives a command these flags after its own. It receives those that were given, by keyword."""
 
     def add(command: Command) -> Command:
         *own, _ = inspect.signature(command).parameters.values()
-        kind = inspect.Parameter.KEYWORD_ONLY
-        more = [inspect.Parameter(n, kind, default=None, annotation=a) for n, a in flags.items()]
-        vars(command)["__signature__"] = inspect.Signature([*own, *more])
-        return command
+
+        @wraps(command)
+        def invoke(**flags: Any) -> None:
+            given = {name: value for name, value in flags.items() if value is not None}
+            if "calibration" in given:  # one setting holds what was fitted, of either kind
+                if "heads" in given:
+                    raise InputError("Give --calibration or --heads, not both.")
+                given["heads"] = given.pop("calibration")
+            command(**given)
+
+        vars(invoke)["__signature__"] = inspect.Signature([*own, *_parameters(names)])
+        return invoke
 
     return add
 
 
-def given(flags: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value is not None}
+def _parameters(names: Collection[str]) -> Iterator[inspect.Parameter]:
+    for panel, flags in _PANELS.items():
+        for name in filter(names.__contains__, flags):
+            kind, text, *spellings = flags[name]
+            option = Option(*spellings, help=text, rich_help_panel=panel, show_default=False)
+            annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+            yield inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+            )

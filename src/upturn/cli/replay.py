@@ -6,51 +6,45 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from upturn.cli import options
-from upturn.config import Recipe, Tactics
-from upturn.errors import InputError
-from upturn.report import markdown
+from upturn.core.config import Tactics
+from upturn.core.errors import InputError
+from upturn.core.extras import require
+from upturn.lab.report import markdown
 
 log = logging.getLogger(__name__)
 
 
+@options.taking("strategies", *options.TACTICS)
 def replay(
     tables: Annotated[list[Path], Argument(help="Trace tables, which are taken together.")],
     fit: Annotated[
         list[Path] | None, Option(help="Calibrate auto on this table first. Repeatable.")
     ] = None,
-    heads: Annotated[str | None, Option(help="Or use what upturn calibrate wrote.")] = None,
-    strategies: options.Strategies = None,
     orders: Annotated[
         int | None, Option(min=1, max=1000, help="Of the samples. 1 is the table's own order.")
     ] = None,
     plot: Annotated[Path | None, Option(help="Draw the curves into this .svg or .png.")] = None,
     overwrite: options.Overwrite = False,
-    tolerance: options.Tolerance = None,
-    thinking_budget: options.ThinkingBudget = None,
-    effort: options.Effort = None,
-    token_price: options.TokenPrice = None,
-    samples: options.Samples = None,
-    min_confidence: options.MinConfidence = None,
-    probe_every: options.ProbeEvery = None,
-    agreeing_probes: options.AgreeingProbes = None,
-    as_json: options.Json = False,
+    as_json: options.AsJson = False,
+    **flags: Any,
 ) -> None:
     """Compare strategies on recorded traces, with no model."""
-    flags = options.given({k: v for k, v in locals().items() if k in Tactics.model_fields})
-    from upturn.common.paths import write_result
-    from upturn.evaluation.replay import Replay
-    from upturn.experiment import replay as work
-    from upturn.storage.calibration import SavedCalibration, calibration_for
-    from upturn.storage.table import read_tables
+    require("lab", "upturn replay")
+    heads, strategies = flags.pop("heads", None), flags.pop("strategies", None)
+    token_price = flags.pop("token_price", None)
+    from upturn.core.files import write_result
+    from upturn.corrector.calibration import SavedCalibration, calibration_for
+    from upturn.lab.replay import grids as work
+    from upturn.lab.replay.outcomes import Replay
+    from upturn.lab.replay.table import read_tables
     from upturn.strategies.choose import Choice, strategy_settings
 
     if plot and plot.suffix not in (".svg", ".png"):
         raise InputError(f"A plot is an .svg or a .png, and {plot} is neither.")
     if (fit and heads) or ((fit or heads) and "auto" not in (strategies or ["auto"])):
         raise InputError(
-            "--fit and --heads each give auto its threshold. Give one, and replay auto."
+            "--fit and --calibration each give auto its threshold. Give one, and replay auto."
         )
-    Recipe.checked(options.given({"token_price": token_price}))
     tactics = Tactics.checked(flags)
     table = Replay(read_tables(tables), orders)
     lacks = {name: lacking for name, lacking in work.lacks(table).items() if lacking}
@@ -63,7 +57,7 @@ def replay(
     if heads:
         saved = SavedCalibration.load(heads)
         if seen := {*saved.seen_questions} & {*table.ids}:
-            log.warning("These heads were calibrated on %d of these very questions.", len(seen))
+            log.warning("This calibration was made on %d of these very questions.", len(seen))
         calibrations = lambda row: calibration_for(row.model, saved)  # noqa: E731
     elif fit:
         calibrations = work.held_out_calibrations(read_tables(fit), table.ids)
@@ -83,7 +77,7 @@ def replay(
     else:
         print(table_of(records), notes, sep="\n\n")
     if plot:
-        from upturn.report.curves import curves_image
+        from upturn.lab.report.curves import curves_image
 
         write_result(plot, curves_image(records, plot.suffix[1:]), overwrite)
 

@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from upturn.cli import options
+from upturn.core.extras import require
 
 
 def report(
@@ -14,7 +15,8 @@ def report(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Rebuild a run's report.md and report.html from its records, with no model."""
-    from upturn.report import markdown, rebuild
+    require("lab", "upturn report")
+    from upturn.lab.report import markdown, rebuild
 
     print(markdown.render(rebuild.rebuild(run)), end="")
     if publish:

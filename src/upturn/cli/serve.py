@@ -14,7 +14,7 @@ API_KEY_VARIABLE = "UPTURN_API_KEY"
 LOOPBACK = ("127.0.0.1", "localhost")
 
 
-@options.taking(**options.ANSWERING)
+@options.taking(*options.ANSWERING)
 def serve(
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535)] = 8000,
@@ -48,5 +48,5 @@ def serve(
             corrector, api_key, max_in_flight, hosts, holdout, max_request_tokens, log_questions
         )
         log.info("Loading the models.")
-        corrector.models.warm_up()
+        corrector.backend.warm_up()
         Server(app, host=host, port=port).run()

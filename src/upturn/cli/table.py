@@ -1,17 +1,21 @@
 import logging
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from upturn.answers.custom import grader_for
 from upturn.cli import options
-from upturn.config import Runtime
-from upturn.errors import InputError
+from upturn.core.config import Runtime
+from upturn.core.errors import InputError
+from upturn.core.extras import require
+from upturn.engines.select import require_engine
 
 log = logging.getLogger(__name__)
 
 
+@options.taking(*options.RUNNING, "verifier", "archive")
 def table(
     run: Annotated[Path, Argument(help="The folder of an evaluation that has ended.")],
     output: Annotated[Path, Option(help="A .jsonl or .jsonl.gz file.")],
@@ -20,27 +24,19 @@ def table(
     ] = None,
     quick: Annotated[int, Option(min=0, max=1024, help="Samples with thinking off.")] = 2,
     probe_every: Annotated[int, Option(min=1, help="Tokens between probes.")] = 160,
-    engine: options.Engine = None,
-    served_model: options.ServedModel = None,
-    engine_tag: options.EngineTag = None,
-    engine_options: options.EngineOptions = None,
-    device: options.Device = None,
-    trust_remote_code: options.TrustRemoteCode = None,
-    verifier: options.Verifier = None,
-    archive: options.Archive = None,
     dry_run: options.DryRun = False,
     overwrite: options.Overwrite = False,
+    **runtime: Any,
 ) -> None:
     """Write a run's samples as a trace table, for replay. Missing probes are taken now."""
-    runtime = options.given({k: v for k, v in locals().items() if k in Runtime.model_fields})
-    from upturn.experiment.recording import Recording
-    from upturn.sampling.models import Models
-    from upturn.storage.calibration import ASKING
-    from upturn.storage.folder import RunFolder
-    from upturn.storage.table import write_table
-    from upturn.tasks.custom import CustomGrader
-    from upturn.tasks.questions import Question
-    from upturn.tasks.verify import Verifier
+    require("lab", "upturn table")
+    verifier = runtime.pop("verifier", None)
+    from upturn.corrector.calibration import ASKING
+    from upturn.engines.tokens.backend import Backend
+    from upturn.lab.questions.reading import Question
+    from upturn.lab.replay.recording import Recording
+    from upturn.lab.replay.table import write_table
+    from upturn.lab.runs.folder import RunFolder
 
     outcome = RunFolder(run).outcome()
     if not (outcome and (evaluated := RunFolder(run).evaluated(outcome))):
@@ -49,16 +45,17 @@ def table(
     # A folder may have come from anyone, so it never names code to run or a server to call.
     if ran.get("verifier") and not verifier:
         raise InputError(f"This run was graded by {ran['verifier']}. Name it with --verifier.")
-    if not engine and "://" in ran["engine"]:
+    if "engine" not in runtime and "://" in ran["engine"]:
         raise InputError(f"This run used the server {ran['engine']}. Name it with --engine.")
-    settings = {name: ran.get(name) for name in ("engine", "engine_tag", "sampling_seed")}
+    settings = {n: ran[n] for n in ("engine", "engine_tag", "sampling_seed") if n in ran} | runtime
+    require_engine(settings["engine"])
     asked = {name: ran[name] for name in ASKING if name in ran}
-    models = Models.without_heads(asked, Runtime.checked(options.given(settings) | runtime))
+    backend = Backend.for_model(asked, Runtime.checked(settings))
     rows = [row for row in evaluated[0].records("questions") if row["set"] == "evaluation"]
     questions = [Question(row["text"], row["gold"]) for row in rows]
-    with models.connect(), closing(CustomGrader(verifier) if verifier else Verifier()) as verify:
+    with backend.connect(), closing(grader_for(verifier)) as verify:
         count = samples or ran.get("base_samples") or 2 * ran["evaluation_group"]
-        recording = Recording(models, questions, count, quick, probe_every)
+        recording = Recording(backend, questions, count, quick, probe_every)
         if dry_run:
             print(recording.cost())
             return

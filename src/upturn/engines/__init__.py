@@ -1,1 +1,1 @@
-"""Token IDs in, token IDs out: one protocol, one file an engine, and the encoder."""
+"""Token IDs in and out, the store, and the episode over them."""

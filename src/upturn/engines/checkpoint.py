@@ -1,25 +1,24 @@
 """A model's files, from the Hub or a folder, and the hashes that identify them."""
 
 import json
-import logging
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import huggingface_hub
-import safetensors
-import transformers
+import tokenizers
 from huggingface_hub.utils.tqdm import tqdm
 
-from upturn.common.hashing import digest, file_digest
-from upturn.common.paths import cache_dir, write_whole
-from upturn.errors import InputError
+from upturn.core.errors import InputError
+from upturn.core.extras import require
+from upturn.core.files import Json, cache_dir, write_whole
+from upturn.core.hashing import digest, file_digest
+from upturn.engines.tokenizer import Tokenizer
 
-log = logging.getLogger(__name__)
-
+UNSTATED_CONTEXT = 2**20  # until an engine gives its own
 WEIGHT_FILES = "model*.safetensors"
 # Only what loading reads: offline, every file that matches must be there.
 SMALL_FILES = [
@@ -41,7 +40,7 @@ class Checkpoint:
     trust_remote_code: bool = False
 
     @classmethod
-    def open(cls, model: str, trust_remote_code: bool = False) -> "Checkpoint":
+    def open(cls, model: str, trust_remote_code: bool = False) -> Self:
         """`model` is a folder, a Hub ID, or a Hub ID followed by `@revision`."""
         if Path(model).expanduser().is_dir():
             checkpoint = cls(model, None, Path(model).expanduser().resolve(), trust_remote_code)
@@ -60,72 +59,51 @@ class Checkpoint:
         return f"{self.name}@{self.revision}" if self.revision else str(self.path)
 
     @cached_property
-    def whole_config(self) -> Any:
-        return self._read(transformers.AutoConfig)
+    def tokenizer(self) -> Tokenizer:
+        file = self.path / "tokenizer.json"
+        if not file.is_file():
+            require("local", f"{self.name} has no tokenizer.json, and converting its tokenizer")
+            from upturn.engines.local.checkpoint import LocalCheckpoint
+
+            return Tokenizer.of_folder(self.path, LocalCheckpoint.of(self).converted_tokenizer())
+        try:
+            return Tokenizer.of_folder(self.path, tokenizers.Tokenizer.from_file(str(file)))
+        except Exception as error:  # the library raises no narrower kind
+            raise InputError(f"Cannot read the tokenizer of {self.name}: {error}") from error
 
     @cached_property
-    def config(self) -> Any:
-        """Of the part that writes text."""
-        return self.whole_config.get_text_config()
-
-    @cached_property
-    def tokenizer(self) -> Any:
-        return self._read(transformers.AutoTokenizer)
-
-    @property
-    def can_end_early(self) -> bool:
-        """Gemma 3n and 4 have weights that span all their layers."""
-        return not hasattr(self.config, "hidden_size_per_layer_input")
-
-    def config_of_first(self, layers: int) -> Any:
-        """The settings of a model that ends after so many layers."""
-        whole = self._read(transformers.AutoConfig)
-        config = whole.get_text_config()
-        available, config.num_hidden_layers = config.num_hidden_layers, layers
-        if len(getattr(config, "layer_types", None) or ()) == available > layers:
-            config.layer_types = config.layer_types[:layers]
-        return whole
+    def settings(self) -> Json:
+        """Of the part that writes text, as far as `config.json` states them."""
+        whole = self._json("config.json")
+        return whole | whole.get("text_config", {})
 
     @property
     def context(self) -> int:
-        return int(self.config.max_position_embeddings)
-
-    @property
-    def cached_context(self) -> int:
-        """The part of the context in which transformers' cached keys stay valid.
-
-        Past its original length, `longrope` turns every position by other angles.
-        """
-        rope = getattr(self.config, "rope_parameters", None) or {}
-        if rope.get("rope_type") == "longrope":
-            return int(rope["original_max_position_embeddings"])
-        return self.context
+        return int(self.settings.get("max_position_embeddings") or UNSTATED_CONTEXT)
 
     @cached_property
     def vocabulary_hash(self) -> str:
-        return digest(self.tokenizer.get_vocab())
+        return digest(self.tokenizer.vocabulary)
 
     @cached_property
     def stop_ids(self) -> tuple[int, ...]:
-        has_defaults = (self.path / "generation_config.json").is_file()
-        source = self._read(transformers.GenerationConfig) if has_defaults else self.config
-        listed = source.eos_token_id
-        ids = [*(listed if isinstance(listed, list) else [listed]), self.tokenizer.eos_token_id]
+        listed = (self._json("generation_config.json") or self.settings).get("eos_token_id")
+        ids = [
+            *(listed if isinstance(listed, list) else [listed]),
+            self.tokenizer.id_of("eos_token"),
+        ]
         return tuple(sorted({token for token in ids if token is not None}))
 
     @cached_property
     def formula_end_ids(self) -> tuple[int, ...]:
         """Tokens that close a formula or the paragraph after it. None lies inside a box."""
-        vocabulary = self.tokenizer.get_vocab()
+        vocabulary = self.tokenizer.vocabulary
         return tuple(index for token, index in vocabulary.items() if _FORMULA_END.search(token))
 
     @property
     def published_sampling(self) -> dict[str, float]:
-        """What its makers set, without the defaults that transformers would fill in."""
-        file = self.path / "generation_config.json"
-        if not (self.stop_ids and file.is_file()):  # reading the stop tokens has checked the file
-            return {}
-        given = json.loads(file.read_bytes())
+        """What its makers set."""
+        given = self._json("generation_config.json")
         names = ("temperature", "top_k", "top_p")
         return {name: max(0, given[name]) for name in names if given.get(name) is not None}
 
@@ -156,54 +134,12 @@ class Checkpoint:
         """The same for the same files, wherever they lie and whatever they are called."""
         return digest(self.file_hashes)
 
-    def kv_values_per_token(self) -> int:
-        count = self.config.num_hidden_layers
-        by_layer = getattr(self.config, "per_layer_config", None) or [self.config] * count
-        return sum(
-            2 * (getattr(own, "num_key_value_heads", 0) or own.num_attention_heads) * head_size(own)
-            for own in (by_layer[index] for index in range(count))
-        )
-
-    def generator_class(self) -> Any:
-        """Some families, such as Mistral 3, write text only as a model that also takes images."""
-        whole = self.whole_config
-        if self.trust_remote_code or type(whole) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-            return transformers.AutoModelForCausalLM
-        if type(whole) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
-            return transformers.AutoModelForImageTextToText
-        raise InputError(f"{self.name} is a {whole.model_type} model, which continues no text.")
-
-    def load(self, model_class: Any, **options: Any) -> Any:
-        """The frozen model."""
-        folder = self.weight_files[0].parent
-        log.info("Loading %s.", self.name)
-        # Its own bar would break into ours.
-        hook = transformers.logging.set_tqdm_hook(lambda _, args, named: _NoBar(*args, **named))
+    def _json(self, name: str) -> Json:
+        file = self.path / name
         try:
-            model = model_class.from_pretrained(
-                folder, trust_remote_code=self.trust_remote_code, **options
-            )
-        except (OSError, safetensors.SafetensorError) as error:
-            raise InputError(
-                f"The weights in {folder} are damaged: {_first_line(error)}"
-            ) from error
-        finally:
-            transformers.logging.set_tqdm_hook(hook)
-        return model.eval().requires_grad_(False)
-
-    def _read(self, reader: Any) -> Any:
-        try:
-            return reader.from_pretrained(self.path, trust_remote_code=self.trust_remote_code)
-        except (OSError, ValueError) as error:
-            if "trust_remote_code" in str(error):
-                raise InputError(
-                    f"{self.name} has code of its own, which runs only with --trust-remote-code."
-                ) from error
-            raise InputError(f"Cannot read the model {self.name}: {_first_line(error)}") from error
-
-
-def head_size(config: Any) -> int:
-    return getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+            return dict(json.loads(file.read_bytes())) if file.is_file() else {}
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(f"Cannot read {name} of the model {self.name}: {error}") from error
 
 
 def download(
@@ -217,7 +153,7 @@ def download(
                 revision=revision,
                 allow_patterns=patterns,
                 ignore_patterns=["*/*"],
-                tqdm_class=None if progress else _NoBar,
+                tqdm_class=None if progress else NoBar,
             )
         )
     except Exception as error:  # a broken connection raises the errors of the Hub's HTTP library
@@ -227,13 +163,9 @@ def download(
         ) from error
 
 
-class _NoBar(tqdm):
+class NoBar(tqdm):
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **{**options, "disable": True})
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]
 
 
 def remembered_digest(file: Path) -> str:

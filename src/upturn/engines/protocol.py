@@ -5,25 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from upturn.common.hashing import digest
+from upturn.core.episode import GREEDY as GREEDY
+from upturn.core.episode import Sampling as Sampling
+from upturn.core.hashing import digest
 
 FinishReason = Literal["stop", "length"]
 TokenIds = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Sampling:
-    temperature: float = 0.7  # 0 is greedy
-    top_k: int = 20  # 0 is off
-    top_p: float = 0.95
-
-    def __post_init__(self) -> None:
-        # Values this small mean greedy, and overflow an engine's arithmetic for its whole batch.
-        if 0 < self.temperature < 1e-4 or self.top_p < 1e-6:
-            vars(self).update(temperature=0, top_k=0, top_p=1)
-
-
-GREEDY = Sampling(0, 0, 1)
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from collections.abc import Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from upturn.core.errors import EngineError
 from upturn.engines.protocol import Cancel, Listener, Request
-from upturn.errors import EngineError
 
 Result = TypeVar("Result")
 

@@ -18,9 +18,9 @@ from fastapi.responses import HTMLResponse, JSONResponse, Response
 from starlette.exceptions import HTTPException
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-from upturn.corrector import Corrector
+from upturn.core.errors import InputError
+from upturn.corrector.corrector import Corrector
 from upturn.engines.servers.client import ServerEngine
-from upturn.errors import InputError
 from upturn.server.completion import Completion, as_api_error
 from upturn.server.formulas import Formulas, tree_of
 from upturn.server.metrics import Metrics
@@ -36,9 +36,7 @@ MAX_PARSED_VALUES = 2 * 2**20  # each takes many times its bytes, and holds up o
 RETRY_AFTER_SECONDS = 2
 
 _PAGES = jinja2.Environment(
-    loader=jinja2.ChoiceLoader(
-        [jinja2.PackageLoader(f"upturn.{p}", "assets") for p in ("server", "report")]
-    ),
+    loader=jinja2.PackageLoader("upturn.server", "assets"),
     autoescape=True,
 )
 _STREAM_HEADERS = {
@@ -77,19 +75,21 @@ def create_app(
     log_questions: Path | None = None,
 ) -> FastAPI:
     """`max_in_flight` bounds the choices that are running or queued. `hosts` are allowed names."""
-    models, admission = corrector.models, Admission(max_in_flight)
+    backend, admission = corrector.backend, Admission(max_in_flight)
     threads, metrics = ThreadPoolExecutor(max_in_flight), Metrics(lambda: admission.in_flight)
-    model, policy = models.reasoner.checkpoint.name, Policy(corrector, holdout, max_request_tokens)
+    model, policy = backend.reasoner.checkpoint.name, Policy(corrector, holdout, max_request_tokens)
     questions = QuestionLog(log_questions) if log_questions else None
     upstream = None
-    if isinstance(models.engine, ServerEngine):
-        upstream = Upstream(models.engine, model, models.runtime.timeout)
+    if isinstance(backend.engine, ServerEngine):
+        upstream = Upstream(backend.engine, model, backend.runtime.timeout)
     listing = {"id": model, "object": "model", "created": 0, "owned_by": "upturn"}
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
         await asyncio.to_thread(threads.shutdown)
+        if questions:
+            questions.close()
         if upstream:
             await upstream.close()
 
@@ -117,7 +117,7 @@ def create_app(
         return _PAGES.get_template("page.html").render(
             model=model,
             strategy=corrector.name,
-            threshold=models.recipe.threshold,
+            threshold=backend.recipe.threshold,
             locked=bool(api_key),
             holdout=holdout,
         )

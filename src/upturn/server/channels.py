@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from upturn.method.actions import CLOSING_LINE
-from upturn.text.finder import Finder
-from upturn.text.thinking import Sorter, Thinking
+from upturn.core.episode import CLOSING_LINE
+from upturn.core.finder import Finder
+from upturn.core.thinking import Sorter, Thinking
 
 CONTENT, REASONING = "content", "reasoning_content"
 

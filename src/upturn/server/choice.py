@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from upturn.answers.extract import extract
+from upturn.core.episode import Probe, revises
+from upturn.core.response import Response
 from upturn.engines.protocol import TokenIds
-from upturn.response import Response
-from upturn.sampling.account import probe_record
-from upturn.sampling.trace import Probe
-from upturn.sampling.writing import Watcher
+from upturn.engines.tokens.account import probe_record
+from upturn.engines.tokens.trace import TokenTrace
+from upturn.engines.tokens.writing import Watcher
 from upturn.server.channels import CONTENT, REASONING, Channels
 from upturn.server.policy import Treatment
 from upturn.server.wire import ChatRequest
-from upturn.strategies.correct import Correct
-from upturn.tasks.extract import extract
 
 EVENT = "upturn_event"
 _PUBLIC = (
@@ -45,10 +45,10 @@ class Choice:
         self._corrector = corrector = treatment.corrector.following({}, seed)
         self._options = options = request.upturn
         self._stops = request.stop
-        self._chat = corrector.models.reasoner.chat
+        self._chat = corrector.backend.reasoner.chat
         self._shows_draft = options.stream_draft and options.enabled and not options.draft_ids
-        # With heads, the thinking that a correction drops is held back like the rest.
-        self._shows_thinking = not (isinstance(corrector.strategy, Correct) or options.stream_draft)
+        # The thinking that a correction drops is held back like the rest.
+        self._shows_thinking = not (revises(corrector.strategy) or options.stream_draft)
         self._hides_thinking = options.stream_draft and options.enabled
         self._last_thinker: int | None = None  # the trace whose thinking was last shown live
         self._draft: Channels | None = None  # while the first draft is shown as it comes
@@ -66,9 +66,8 @@ class Choice:
     def run(self) -> Finished:
         response, trace = self._corrector.respond(self._episode)
         self._end_draft()
-        rollout = trace.rollout
         channels = self._channels = self._channels or self._new_channels(
-            rollout.prompt_ids, rollout.generation.transcript.has_turn
+            trace.prompt_ids, trace.transcript.has_turn
         )
         start = 0
         for piece in trace.shown:
@@ -80,10 +79,10 @@ class Choice:
             self._send(channels.last_thought_as_content())
         if self._treatment.is_chat and response.reason not in ("sure", "finished"):
             response = replace(response, answer=None, answer_source="none")
-            if self._corrector.heads and response.strategy == "single":  # as `correct` says it
+            if self._corrector.has_heads and response.strategy == "single":  # as `correct` says it
                 response = replace(response, reason="no_answer", gate_score=0.0)
         elif channels.stopped:
-            sent = extract(self._message[CONTENT], self._corrector.models.recipe.extractor)
+            sent = extract(self._message[CONTENT], self._corrector.backend.recipe.extractor)
             answer, source = (sent.text, sent.source) if sent else (None, "none")
             response = replace(response, answer=answer, answer_source=source)
         reason = "stop" if channels.stopped else response.finish_reason
@@ -130,7 +129,7 @@ class Choice:
 
         return watch
 
-    def probed(self, number: int, probe: Probe) -> None:
+    def probed(self, number: int, probe: Probe[TokenTrace]) -> None:
         self._tell({"trace": number, "probe": probe_record(probe)})
 
     def _tell(self, event: dict[str, Any]) -> None:

@@ -10,8 +10,9 @@ from concurrent.futures import Executor
 from functools import partial
 from typing import Any
 
-from upturn.common.hashing import digest
-from upturn.errors import EngineError, InputError, UpstreamError
+from upturn.core.errors import EngineError, InputError, UpstreamError
+from upturn.core.files import Json
+from upturn.core.hashing import digest
 from upturn.server.choice import EVENT, Choice, Finished, summary
 from upturn.server.policy import Policy
 from upturn.server.wire import ApiError, ChatRequest
@@ -20,7 +21,6 @@ log = logging.getLogger(__name__)
 
 KEEP_ALIVE_SECONDS = 5.0
 
-Json = dict[str, Any]
 Event = tuple[int, Json | Finished | Exception]  # with its choice's index
 
 
@@ -40,7 +40,7 @@ class Completion:
         self._head = {
             "id": f"chatcmpl-{secrets.token_hex(12)}",
             "created": int(time.time()),
-            "model": policy.corrector.models.reasoner.checkpoint.name,
+            "model": policy.corrector.backend.reasoner.checkpoint.name,
         }
         seed = secrets.randbits(63) if request.seed is None else request.seed
         seeds = [seed, *(int(digest(seed, index)[:15], 16) for index in range(1, request.n))]

@@ -2,21 +2,19 @@
 
 import math
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 from typing import Literal
 
-from upturn.corrector import Corrector
-from upturn.errors import InputError
-from upturn.method.actions import PROBE_TOKENS
-from upturn.sampling.episode import Strategy
-from upturn.sampling.reasoner import Prompt
+from upturn.answers.short_answer import has_short_answer
+from upturn.core.episode import PROBE_TOKENS, revises
+from upturn.core.errors import InputError
+from upturn.corrector.corrector import Corrector
+from upturn.engines.tokens.reasoner import Prompt
 from upturn.server.wire import ChatRequest, UpturnOptions
 from upturn.strategies.auto import Auto
-from upturn.strategies.correct import Correct
 from upturn.strategies.single import Single
 from upturn.strategies.vote import Vote
-from upturn.tasks.short_answer import has_short_answer
 
 REQUEST_TOKENS = 2**18
 FORCED_ANSWER_TOKENS = 2 * PROBE_TOKENS  # the phrase and the answer
@@ -59,30 +57,30 @@ class Policy:
         elif options.enabled and not is_left_alone:
             corrector = _judging(corrector, options)
 
-        reasoner = corrector.following({**changes, "max_tokens": 1}, 0).models.reasoner
+        reasoner = corrector.following({**changes, "max_tokens": 1}, 0).backend.reasoner
         messages = [message.for_template() for message in request.messages]
         prompt = reasoner.prompt(messages, date.today(), request.template_options)
         room = reasoner.context - max(len(prompt.ids), len(prompt.ids_without_thinking))
-        share, limit = self.request_tokens // request.n, math.inf
-        asked = changes.get("max_tokens", corrector.models.recipe.max_tokens)
-        if not _keeps_to_its_budget(corrector.strategy):
-            # The rest is for probes and further traces. A plain vote opens all of them at once.
-            at_once = corrector.most_traces if isinstance(corrector.strategy, Vote) else 1
-            limit, share = share, (share - PROBE_TOKENS) // (3 if asked else at_once + 2)
-            if not isinstance(corrector.strategy, Correct) and room > 8 * FORCED_ANSWER_TOKENS:
-                room -= FORCED_ANSWER_TOKENS
-        if share < 1:
-            raise InputError(f"n: {self.request_tokens} tokens are too few for so many choices.")
-        budget = min(asked or room, room, share) if asked or share < room else None
+        asked = changes.get("max_tokens", corrector.backend.recipe.max_tokens)
+        budget, limit = _budgets(corrector, asked, room, self.request_tokens // request.n)
         corrector = corrector.following({**changes, "max_tokens": budget}, 0)
         return Treatment(corrector, prompt, limit, is_chat, group)
 
 
-def _keeps_to_its_budget(strategy: Strategy) -> bool:
-    """Whether that bounds all that it generates."""
-    return isinstance(strategy, Single) or (
-        isinstance(strategy, Auto) and strategy.most_traces == 1
-    )
+def _budgets(
+    corrector: Corrector, asked: int | None, room: int, share: int
+) -> tuple[int | None, float]:
+    """Of one trace, and of all that one choice generates. `share` is that choice's of a request."""
+    strategy, limit = corrector.strategy, math.inf
+    if not isinstance(strategy, Single | Auto) or corrector.most_traces > 1:
+        # The rest is for probes and further traces. A plain vote opens all of them at once.
+        at_once = corrector.most_traces if isinstance(strategy, Vote) else 1
+        limit, share = share, (share - PROBE_TOKENS) // (3 if asked else at_once + 2)
+        if not revises(strategy) and room > 8 * FORCED_ANSWER_TOKENS:
+            room -= FORCED_ANSWER_TOKENS
+    if share < 1:
+        raise InputError("n: a request may generate too few tokens for so many choices.")
+    return min(asked or room, room, share) if asked or share < room else None, limit
 
 
 def _plain(corrector: Corrector, reason: str) -> Corrector:
@@ -93,10 +91,8 @@ def _judging(corrector: Corrector, options: UpturnOptions) -> Corrector:
     strategy = corrector.strategy
     if isinstance(strategy, Auto) and not options.ask_for_judgement:
         return corrector
-    if options.cut is not None:
-        if not isinstance(strategy, Correct):
-            raise InputError("upturn.cut needs a server that runs the strategy correct.")
-        strategy = strategy.cutting_at(options.cut, options.action)
-    elif isinstance(strategy, Correct):
-        strategy = replace(strategy, pass_unanswered=True)
+    if for_request := getattr(strategy, "for_request", None):
+        strategy = for_request(options.cut, options.action)
+    elif options.cut is not None:
+        raise InputError("upturn.cut needs a server that runs the strategy correct.")
     return corrector.but(strategy=strategy, short_answer=True)

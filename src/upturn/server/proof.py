@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from scipy.special import stdtrit
-
+from upturn.core.beta import beta_quantile
 from upturn.server.policy import Group
 
 GROUPS: tuple[Group, ...] = ("strategy", "holdout")
@@ -61,5 +60,8 @@ class Proof:
             return None
         mean = ours.total / ours.count - theirs.total / theirs.count
         spread = math.sqrt(ours.variance_of_mean + theirs.variance_of_mean)
-        margin = float(stdtrit(fewer - 1, 0.975)) * spread
+        # Student's t, with n degrees of freedom, has n / (n + t²) as a beta variable.
+        margin = spread * math.sqrt(
+            (fewer - 1) * (1 / beta_quantile((fewer - 1) / 2, 0.5, 0.05) - 1)
+        )
         return {"mean": mean, "low": mean - margin, "high": mean + margin}

@@ -4,10 +4,9 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from upturn.gates.tally import Tally
-from upturn.method.thresholds import TOLERANCE, Calibration
-from upturn.sampling.episode import Episode
-from upturn.sampling.trace import Decision
+from upturn.core.episode import Decision, Episode
+from upturn.strategies.tally import Tally
+from upturn.strategies.thresholds import TOLERANCE, Calibration
 from upturn.strategies.until_sure import LEAST_THINKING, UntilSure
 
 EFFORTS = {"minimal": 512, "low": 2048, "medium": 8192}  # as thinking budgets

@@ -2,26 +2,21 @@
 
 import dataclasses
 import inspect
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Collection, Mapping, Sequence
+from pkgutil import resolve_name
+from typing import Any, cast
 
-from upturn.common.loading import load_object
-from upturn.config import STRATEGIES, Recipe, Tactics, own_settings
-from upturn.errors import InputError
-from upturn.method.thresholds import Calibration
-from upturn.sampling.episode import Strategy
-from upturn.storage.locate import is_calibration, read_card
+from upturn.core.config import STRATEGIES, Recipe, Tactics
+from upturn.core.episode import Strategy
+from upturn.core.errors import InputError
+from upturn.core.loading import load_object
 from upturn.strategies.adaptive_vote import AdaptiveVote
 from upturn.strategies.auto import Auto
 from upturn.strategies.confident_answer import ConfidentAnswer
-from upturn.strategies.correct import Correct
 from upturn.strategies.force import Force, ThinkingOff
 from upturn.strategies.single import Single
 from upturn.strategies.stable_answer import StableAnswer
 from upturn.strategies.vote import Vote
-
-if TYPE_CHECKING:  # so that a replay loads no torch
-    from upturn.gates.trained import TrainedHeads
 
 _BUILT_IN: dict[str, Any] = {
     "single": Single,
@@ -31,14 +26,14 @@ _BUILT_IN: dict[str, Any] = {
     "stable_answer": StableAnswer,
     "vote": Vote,
     "adaptive_vote": AdaptiveVote,
-    "correct": Correct,
+    "correct": "upturn.paper.correct:Correct",  # it plugs in by name, as a user's does
     "auto": Auto,
 }
 
 
 @dataclasses.dataclass(frozen=True)
 class Choice:
-    """A strategy that has been found and checked, and has not yet met its heads."""
+    """A strategy that has been found and checked, and has not yet met its settings."""
 
     name: str
     source: Any  # a class, or a strategy itself
@@ -49,7 +44,7 @@ class Choice:
         if not isinstance(strategy, str):
             found = cls(getattr(strategy, "__name__", type(strategy).__name__), strategy)
         elif strategy in _BUILT_IN:
-            return cls(strategy, _BUILT_IN[strategy])
+            return cls.built_in(strategy)
         elif ":" in strategy:
             found = cls(strategy, *load_object(strategy, "strategy"))
         else:
@@ -67,10 +62,11 @@ class Choice:
 
     @classmethod
     def built_in(cls, name: str) -> "Choice":
-        """For a name that may come from anyone, and so must import nothing."""
+        """For a name that may come from anyone, and so must import no code that it names."""
         if name not in _BUILT_IN:
             raise InputError(f"Unknown strategy {name[:40]!r}. Use {', '.join(STRATEGIES)}.")
-        return cls(name, _BUILT_IN[name])
+        source = _BUILT_IN[name]
+        return cls(name, resolve_name(source) if isinstance(source, str) else source)
 
     @property
     def reads(self) -> set[str]:
@@ -78,42 +74,16 @@ class Choice:
             return set()
         return {each.name for each in dataclasses.fields(self.source)}
 
-    def make(
-        self,
-        settings: Mapping[str, Any],
-        heads: "TrainedHeads | None" = None,
-        recipe: Recipe | None = None,
-        calibration: Calibration | None = None,
-    ) -> Strategy:
-        if self.source is Correct:
-            if heads is None or recipe is None:
-                raise InputError(
-                    "The strategy correct needs heads for this model. Train some with upturn "
-                    "train and pass --heads, or use --strategy auto, which needs none."
-                )
-            return Correct.of(heads, recipe)
+    @property
+    def reads_of_recipe(self) -> Collection[str]:
+        """The settings that it takes from its episode's recipe, which no other strategy reads."""
+        return getattr(self.source, "reads_of_recipe", ())
+
+    def make(self, settings: Mapping[str, Any]) -> Strategy:
         if not inspect.isclass(self.source):
             return self.source
-        values = {name: value for name, value in settings.items() if name in self.reads}
-        if self.source is Auto and calibration:
-            values["calibration"] = calibration
+        values = {name: settings[name] for name in self.reads & settings.keys()}
         return cast(Strategy, self.source(**values))
-
-
-def heads_and_strategies(
-    heads: str | None, strategies: tuple[str, ...], model: str | None, trust_remote_code: bool
-) -> tuple[str | None, tuple[str, ...]]:
-    """Fills in what a command's flags leave open.
-
-    `correct` gets the `default` heads, if they can read the model.
-    """
-    if not heads and "correct" in strategies:
-        from upturn.engines.checkpoint import Checkpoint
-
-        readable = read_card("default")[1]["vocabulary_hash"]
-        if not model or Checkpoint.open(model, trust_remote_code).vocabulary_hash == readable:
-            heads = "default"
-    return heads, strategies or ("correct" if heads and not is_calibration(heads) else "auto",)
 
 
 def strategy_settings(
@@ -122,13 +92,10 @@ def strategy_settings(
     """Those that were given. One that no strategy reads is refused."""
     given = tactics.model_dump(include=set(Tactics.model_fields), exclude_none=True)
     given.pop("short_answer", None)
-    is_the_heads = any(choice.source is Correct for choice in choices)
     if token_price is not None:
         given["token_price"] = Recipe.checked({"token_price": token_price}).token_price
     for name in given:
-        if not any(name in c.reads for c in choices) and (
-            name != "token_price" or not is_the_heads
-        ):
+        if not any(name in (*c.reads, *c.reads_of_recipe) for c in choices):
             readers = [known for known in _BUILT_IN if name in Choice.of(known).reads]
             raise InputError(
                 f"The setting {name} is not read by {', '.join(c.name for c in choices)}. It "
@@ -137,18 +104,8 @@ def strategy_settings(
     return given
 
 
-def plain_name(name: str) -> str:
-    return own_settings(name)[0]
-
-
 def with_own(choice: Choice, shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
     """The settings of one strategy. Its budget is not among them."""
     tactics = {name: value for name, value in own.items() if name != "max_tokens"}
     price = tactics.pop("token_price", None)
     return {**shared, **strategy_settings([choice], Tactics.checked(tactics), price)}
-
-
-def allowance_of(strategy: Strategy, budget: int) -> int | None:
-    """The most that it can generate for one answer, if it says."""
-    allowance = getattr(strategy, "allowance", None)
-    return allowance(budget) if allowance else None

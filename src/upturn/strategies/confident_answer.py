@@ -3,11 +3,8 @@
 import itertools
 from dataclasses import dataclass
 
-from upturn.gates.votes import agree
-from upturn.method.actions import PROBE_TOKENS
-from upturn.sampling.episode import Episode
-from upturn.sampling.trace import Decision
-from upturn.sampling.writing import CHECKPOINT_TOKENS
+from upturn.core.episode import CHECKPOINT_TOKENS, PROBE_TOKENS, Decision, Episode
+from upturn.strategies.votes import agree
 
 MOST_PROBES_AT_CUES = 10
 

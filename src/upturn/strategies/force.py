@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from upturn.method.actions import PROBE_TOKENS
-from upturn.sampling.episode import Episode
-from upturn.sampling.trace import Decision
+from upturn.core.episode import PROBE_TOKENS, Decision, Episode
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from upturn.engines.protocol import Sampling
-from upturn.sampling.episode import Episode
-from upturn.sampling.trace import Decision
+from upturn.core.episode import Decision, Episode, Sampling
 
 
 @dataclass(frozen=True)

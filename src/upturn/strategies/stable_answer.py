@@ -3,10 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from upturn.gates.votes import agree
-from upturn.method.actions import PROBE_TOKENS
-from upturn.sampling.episode import Episode
-from upturn.sampling.trace import Decision, Probe
+from upturn.core.episode import PROBE_TOKENS, Decision, Episode, Probe
+from upturn.strategies.votes import agree
 
 _HESITATION = re.compile(r"\b(?:wait|hold|but|okay|hmm+|maybe|perhaps)\b", re.I)
 

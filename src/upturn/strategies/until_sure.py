@@ -3,9 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from upturn.gates.evidence import Evidence
-from upturn.sampling.episode import Episode
-from upturn.sampling.trace import Decision
+from upturn.core.episode import Decision, Episode
+from upturn.strategies.evidence import Evidence
 
 LEAST_THINKING = 16  # tokens; fewer may not even open the block, so thinking is turned off
 

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-from upturn.gates.votes import Votes
-from upturn.method.actions import PROBE_TOKENS
-from upturn.sampling.episode import Episode
-from upturn.sampling.trace import Decision
+from upturn.core.episode import PROBE_TOKENS, Decision, Episode
+from upturn.strategies.votes import Votes
 
 
 @dataclass(frozen=True)

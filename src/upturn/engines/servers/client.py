@@ -12,20 +12,21 @@ from typing import Any
 
 import httpx
 
-from upturn.common.hashing import digest
-from upturn.config import Runtime
+from upturn.core.config import Runtime
+from upturn.core.errors import EngineError, InputError, UpstreamError
+from upturn.core.files import Json
+from upturn.core.hashing import digest
 from upturn.engines.checkpoint import WEIGHT_FILES, Checkpoint, remembered_digest
 from upturn.engines.protocol import Chunk, EngineInfo, Listener, Request, TokenIds
 from upturn.engines.remote import RemoteEngine
 from upturn.engines.servers.address import API_KEY_VARIABLE, Address
-from upturn.engines.servers.dialect import Delta, Dialect, Json
+from upturn.engines.servers.dialect import Delta, Dialect
 from upturn.engines.servers.discovery import is_named
 from upturn.engines.servers.llamacpp import LlamaCppDialect
 from upturn.engines.servers.ollama import OllamaDialect
 from upturn.engines.servers.room import Room
 from upturn.engines.servers.sglang import SglangDialect
 from upturn.engines.servers.vllm import VllmDialect
-from upturn.errors import EngineError, InputError, UpstreamError
 
 log = logging.getLogger(__name__)
 
@@ -110,8 +111,8 @@ class ServerEngine(RemoteEngine):
 
     async def _check_vocabulary(self, checkpoint: Checkpoint) -> None:
         tokenizer = checkpoint.tokenizer
-        probe = _VOCABULARY_PROBE + (tokenizer.eos_token or "")
-        ours = tokenizer.encode(probe, add_special_tokens=False)
+        probe = _VOCABULARY_PROBE + tokenizer.special_tokens.get("eos_token", "")
+        ours = tokenizer.encode(probe)
         body = self._dialect.tokenize_body(probe)
         if body and (await self._call("/tokenize", body))["tokens"] != ours:
             raise EngineError(

@@ -2,13 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
+from upturn.core.errors import EngineError
+from upturn.core.files import Json
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.protocol import Request
-from upturn.errors import EngineError
 
-Json = dict[str, Any]
 Call = Callable[[str, Json | None], Awaitable[Json]]  # (path, body or None for a GET)
 
 

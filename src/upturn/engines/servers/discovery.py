@@ -7,10 +7,10 @@ from contextlib import suppress
 
 import httpx
 
+from upturn.core.errors import InputError
+from upturn.core.files import Json
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.servers.address import Address
-from upturn.engines.servers.dialect import Json
-from upturn.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -2,11 +2,12 @@
 
 from urllib.parse import urlencode
 
+from upturn.core.errors import EngineError
+from upturn.core.files import Json
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.protocol import Request
-from upturn.engines.servers.dialect import Call, Delta, Json, Served, no_token_ids
+from upturn.engines.servers.dialect import Call, Delta, Served, no_token_ids
 from upturn.engines.servers.spelling import Spelling
-from upturn.errors import EngineError
 
 # Its stream leaves out a token that ends in the middle of a character. Up to this many tokens are
 # asked for in one piece, which is also how those that a stream ended on are made up.

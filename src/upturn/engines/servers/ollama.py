@@ -1,10 +1,11 @@
 """Ollama, which takes and gives only text. So it tokenizes every prefix again."""
 
+from upturn.core.errors import EngineError
+from upturn.core.files import Json
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.protocol import Request
-from upturn.engines.servers.dialect import Call, Delta, Json, Served
+from upturn.engines.servers.dialect import Call, Delta, Served
 from upturn.engines.servers.spelling import Spelling
-from upturn.errors import EngineError
 
 # It does not say how many it writes at once, and the others wait in silence.
 SLOTS = 4
@@ -26,14 +27,14 @@ class OllamaDialect:
         facts, tokenizer = shown["model_info"], self._checkpoint.tokenizer
         # Ordinary words are spelled alike in both, whatever each does with bytes and padding.
         theirs = facts.get("tokenizer.ggml.tokens") or []
-        ours = [(i, word) for word, i in tokenizer.get_vocab().items() if word.isalpha()]
+        ours = [(i, word) for word, i in tokenizer.vocabulary.items() if word.isalpha()]
         if theirs and any(theirs[index : index + 1] != [word] for index, word in ours):
             raise EngineError(
                 f"The vocabulary of Ollama's {self._model} is not that of {self._checkpoint.name}. "
                 "Name the model that it was made from with --model."
             )
         adds_start = facts.get("tokenizer.ggml.add_bos_token", True)
-        self._start = (tokenizer.bos_token_id,) if adds_start else None
+        self._start = (tokenizer.id_of("bos_token"),) if adds_start else None
         # Asking for another context would load the model again, under its other clients too.
         await call(self.path, {"model": self._model})
         running = {each["name"]: each for each in (await call("/api/ps", None))["models"]}
@@ -78,5 +79,5 @@ class OllamaDialect:
         if event.get("done_reason") != "stop":
             return Delta(token_ids, logprobs, at_limit=event["done"])
         # It names neither the token that it stopped on nor that token's probability.
-        last = [self._checkpoint.tokenizer.eos_token_id]
+        last = [self._checkpoint.tokenizer.id_of("eos_token") or request.stop_ids[0]]
         return Delta(token_ids + last, [*(logprobs or ()), 0.0], stopped=True)

@@ -3,10 +3,11 @@
 import logging
 import os
 
+from upturn.core.errors import UpstreamError
+from upturn.core.files import Json
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.protocol import Request
-from upturn.engines.servers.dialect import Call, Delta, Json, Served, no_token_ids
-from upturn.errors import UpstreamError
+from upturn.engines.servers.dialect import Call, Delta, Served, no_token_ids
 
 log = logging.getLogger(__name__)
 

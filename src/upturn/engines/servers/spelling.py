@@ -3,23 +3,22 @@
 import itertools
 import re
 from collections.abc import Sequence
-from typing import Any
 
-import tokenizers
+from upturn.engines.tokenizer import Tokenizer
 
 _WORD_JOINER = "\u2060"
 
 
 class Spelling:
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Tokenizer) -> None:
         """Its tables are made now, or some later request would wait for them."""
-        self._tokenizer = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
-        added = tokenizer.get_added_vocab()
+        self._encode, self._decode = tokenizer.encode, tokenizer.decode
+        added = tokenizer.added
         self._marker_ids = set(added.values())
         names = [name for name in added if len(name.strip()) > 1]
         self._markers = re.compile("|".join([*map(re.escape, names), "(?!)"]))
-        lead, tokens = self._encode("a"), range(self._tokenizer.get_vocab_size())
-        texts = self._tokenizer.decode_batch([[*lead, t] for t in tokens], False)
+        lead, tokens = self._encode("a"), range(len(tokenizer))
+        texts = tokenizer.backend.decode_batch([[*lead, t] for t in tokens], False)
         self._by_piece = {text[1:]: t for t, text in enumerate(texts) if "\ufffd" not in text}
 
     def ids_of(self, piece: str) -> list[int]:
@@ -37,12 +36,6 @@ class Spelling:
             parts.append(text if is_marker else self._markers.sub(_broken, text))
             before = ids[-1:] if is_marker else []
         return "".join(parts)
-
-    def _decode(self, token_ids: list[int]) -> str:
-        return str(self._tokenizer.decode(token_ids, skip_special_tokens=False))
-
-    def _encode(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
 
 def _broken(marker: re.Match[str]) -> str:

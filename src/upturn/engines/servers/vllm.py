@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from upturn.core.errors import EngineError
+from upturn.core.files import Json
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.protocol import Request
-from upturn.engines.servers.dialect import Call, Delta, Json, Served, no_token_ids
-from upturn.errors import EngineError
+from upturn.engines.servers.dialect import Call, Delta, Served, no_token_ids
 
 
 def sampling_fields(request: Request, seed: int) -> dict[str, Any]:

@@ -11,9 +11,9 @@ from types import SimpleNamespace
 
 import torch
 import transformers
+from upturn.engines.transformers import draw
 
 from upturn.engines.protocol import Sampling
-from upturn.engines.transformers import draw
 
 SamplingParams, TokensPrompt = SimpleNamespace, dict
 sampling_params = SimpleNamespace(RequestOutputKind=SimpleNamespace(DELTA="delta"))

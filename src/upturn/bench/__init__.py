@@ -1,1 +1,0 @@
-"""The rescue workload on each engine, beside plain `generate`."""

@@ -1,0 +1,1 @@
+"""What every other package shares: the episode's protocol, settings, and plumbing."""

@@ -1,0 +1,1 @@
+"""Models in our own process. No other part of `engines` needs torch."""

@@ -1,0 +1,78 @@
+"""Rewrites a graph's linear layers as products of int8 activations and int8 weights."""
+
+from typing import Any
+
+import numpy as np
+import openvino
+from openvino import opset13 as ops
+
+from upturn.engines.local.rotation import rotated_int8, rotation
+
+
+def use_int8_products(model: Any, as_convolutions: bool) -> None:
+    """Both forms compute the same. They differ in which of OpenVINO's kernels they reach."""
+    _gather_sampled_tokens(model)
+    quantized: dict[Any, tuple[Any, Any]] = {}  # layers that read the same input share this work
+    for node in model.get_ordered_ops():
+        if (constant := _weights_of(node)) is None:
+            continue
+        weights, scales = rotated_int8(_as_float32(constant))
+        source, (outputs, inputs) = node.input_value(0), weights.shape
+        if source not in quantized:
+            quantized[source] = _quantized(source, inputs, as_convolutions)
+        tokens, peaks = quantized[source]
+        if as_convolutions:
+            kernel = _dequantized(weights[:, :, None, None], scales[:, :, None, None])
+            product = ops.convolution(tokens, kernel, [1, 1], [0, 0], [0, 0], [1, 1])
+            product = ops.transpose(product, [0, 2, 3, 1])
+        else:
+            product = ops.matmul(tokens, _dequantized(weights, scales), False, True)
+        # Under paged attention every token is a sequence of its own: (T, 1, N).
+        result = ops.multiply(ops.reshape(product, [-1, 1, outputs], False), peaks)
+        node.output(0).replace(result.output(0))
+    model.validate_nodes_and_infer_types()
+
+
+def _gather_sampled_tokens(model: Any) -> None:
+    """Only tokens that are sampled from need logits.
+
+    OpenVINO GenAI adds this input itself, but only in front of a plain last product.
+    """
+    head = [node for node in model.get_ordered_ops() if _weights_of(node) is not None][-1]
+    sampled = ops.parameter([-1], openvino.Type.i64, name="sampled_tokens_indices")
+    sampled.output(0).get_tensor().set_names({"sampled_tokens_indices"})
+    model.add_parameters([sampled])
+    head.input(0).replace_source_output(ops.gather(head.input_value(0), sampled, 0).output(0))
+
+
+def _weights_of(node: Any) -> Any:
+    """The constant (N, K) of a linear layer, or None for any other node."""
+    if node.get_type_name() != "MatMul" or not node.get_attributes()["transpose_b"]:
+        return None
+    source = node.input_value(1).get_node()
+    while source.get_type_name() == "Convert":
+        source = source.input_value(0).get_node()
+    return source if source.get_type_name() == "Constant" else None
+
+
+def _as_float32(constant: Any) -> np.ndarray:
+    return constant.get_data(dtype=np.float32, copy=True)
+
+
+def _quantized(source: Any, width: int, as_convolutions: bool) -> tuple[Any, Any]:
+    """Rotated tokens, each scaled to a peak of 1 and rounded; and their peaks (T, 1, 1)."""
+    turn = rotation(width)
+    blocks = ops.reshape(source, [-1, len(turn)], False)
+    rotated = ops.matmul(blocks, ops.constant(turn.T.copy()), False, True)
+    rotated = ops.reshape(rotated, [-1, 1, width], False)
+    peaks = ops.maximum(ops.reduce_max(ops.abs(rotated), [-1], True), np.float32(1e-12))
+    tokens = ops.multiply(rotated, ops.divide(np.float32(1), peaks))
+    low, high = np.float32(-128 / 127), np.float32(1)
+    tokens = ops.fake_quantize(tokens, low, high, low, high, 256)
+    if as_convolutions:  # an image one pixel high: (1, K, 1, T)
+        tokens = ops.transpose(ops.reshape(tokens, [1, 1, -1, width], False), [0, 3, 1, 2])
+    return tokens, peaks
+
+
+def _dequantized(weights: np.ndarray, scales: np.ndarray) -> Any:
+    return ops.multiply(ops.convert(ops.constant(weights), "f32"), ops.constant(scales))

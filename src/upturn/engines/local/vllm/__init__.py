@@ -1,0 +1,1 @@
+"""vLLM, started by us."""

@@ -1,0 +1,1 @@
+"""Samples that have been paid for, by their content."""

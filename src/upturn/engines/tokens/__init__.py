@@ -1,0 +1,1 @@
+"""The episode over an engine's token IDs."""

@@ -1,1 +1,0 @@
-"""Strategies under comparison, their token accounts and their statistics."""

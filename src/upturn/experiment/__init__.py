@@ -1,1 +1,0 @@
-"""Whole runs: their plan, their cost beforehand, and their execution."""

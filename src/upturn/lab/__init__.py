@@ -1,0 +1,1 @@
+"""Question files, runs, replay, statistics, reports and benchmarks."""

@@ -1,0 +1,1 @@
+"""A workload on each engine, beside plain `generate`."""

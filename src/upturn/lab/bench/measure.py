@@ -1,0 +1,105 @@
+"""Sizes a workload to the hardware, and sets each engine beside the baseline and the ceiling."""
+
+import importlib.util
+import logging
+import math
+import multiprocessing
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+from upturn.core.config import Runtime
+from upturn.core.errors import InputError
+from upturn.core.progress import log_to_stderr
+from upturn.engines.local import hardware
+from upturn.engines.local.checkpoint import LocalCheckpoint
+from upturn.engines.local.select import why_not_openvino
+from upturn.engines.select import check_engine
+from upturn.lab.bench.ceiling import matrix_rates, operations_per_token
+from upturn.lab.bench.timing import Row, time_baseline, time_engine
+from upturn.lab.bench.workload import WORKLOADS, Workload, mean_context
+
+log = logging.getLogger(__name__)
+
+
+def benchmark(
+    model: str | None,
+    device: str,
+    engines: Sequence[str],
+    shape: Sequence[int | None],
+    workload: str = "rescue",
+) -> list[Row]:
+    """A row for each engine, the baseline first. With no `engines`, those that suit the workload.
+
+    `shape` is (rollouts, cuts, suffixes). Any that is None is sized to the hardware.
+    """
+    if workload not in WORKLOADS:
+        raise InputError(f"Unknown workload {workload!r}. Use {' or '.join(WORKLOADS)}.")
+    work = WORKLOADS[workload]
+    for name in engines:
+        check_engine(Runtime.checked({"engine": name, "device": device}))
+    chosen = hardware.choose_device(device)
+    checkpoint = LocalCheckpoint.open(model or work.model)
+    rates = matrix_rates(chosen)
+    fitting = next(sizes for rate, sizes in work.shapes.items() if max(rates.values()) >= rate)
+    sizes = [given or default for given, default in zip(shape, fitting, strict=True)]
+    requests = work.requests(len(checkpoint.tokenizer), *sizes)
+    longest = max(len(request.prompt_ids) + request.max_tokens for request in requests)
+    if longest > checkpoint.context:
+        raise InputError(
+            f"The {workload} workload needs a context of {longest} tokens, and {checkpoint.name} "
+            f"has {checkpoint.context}."
+        )
+
+    names = list(engines or _available(checkpoint, device, work))
+    limit = math.inf if any(shape) else 60 * work.engine_minutes / len(names)
+    rows = []
+    for name in names:
+        log.info("Timing %s on %d suffixes.", name, len(requests))
+        runtime = Runtime(engine=name, device=device)
+        rows.append(_apart(time_engine, checkpoint.pinned, runtime, requests, limit))
+    precision = max(rates.keys() - {"int8"}, key=rates.__getitem__)
+    limit = 60 * work.baseline_minutes
+    baseline = _apart(time_baseline, checkpoint.pinned, chosen, precision, requests, limit)
+
+    ceiling = max(rates.values()) / operations_per_token(checkpoint)
+    return [
+        {
+            **row,
+            "share_of_work": row["tokens"] / sum(request.max_tokens for request in requests),
+            "speedup": row["tokens_per_second"] / baseline["tokens_per_second"],
+            "share_of_ceiling": row["tokens_per_second"] / ceiling,
+            "ceiling_tokens_per_second": ceiling,
+            "matrix_gops": {name: rate / 1e9 for name, rate in rates.items()},
+            "workload": workload,
+            **dict(zip(("rollouts", "cuts", "suffixes"), sizes, strict=True)),
+            "sequences": len(requests),
+            "prompt_tokens": sum(len(request.prompt_ids) for request in requests),
+            "suffix_tokens": sum(request.max_tokens for request in requests),
+            "mean_context": mean_context(requests),
+            "model": checkpoint.name,
+            "hardware": hardware.describe(chosen),
+        }
+        for row in [baseline, *rows]
+    ]
+
+
+def _available(checkpoint: LocalCheckpoint, device: str, work: Workload) -> Iterator[str]:
+    if obstacle := why_not_openvino(checkpoint, device):
+        log.info("Leaving out openvino: %s.", obstacle)
+    else:
+        yield "openvino"
+    if importlib.util.find_spec("vllm"):
+        yield "vllm"
+    if obstacle or work.times_every_engine:
+        yield "transformers"
+
+
+def _apart(timing: Callable[..., Row], *arguments: Any) -> Row:
+    """In a process of its own, so that its peak memory is its own."""
+    logs = log_to_stderr if log.isEnabledFor(logging.INFO) else None
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), logs) as child:
+        row = child.submit(timing, *arguments).result()
+    row["tokens_per_second"] = row["tokens"] / row["seconds"]
+    log.info("%s: %.1f tokens/s.", row["engine"], row["tokens_per_second"])
+    return row

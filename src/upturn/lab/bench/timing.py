@@ -1,0 +1,109 @@
+"""Times one engine, or the baseline, on a workload. It runs in a process of its own."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+import psutil
+import torch
+
+from upturn.core.config import Runtime
+from upturn.core.meter import Meter
+from upturn.core.progress import stage
+from upturn.engines.local import hardware
+from upturn.engines.local.checkpoint import LocalCheckpoint
+from upturn.engines.protocol import Request, generate, stream
+from upturn.engines.select import open_engine
+from upturn.lab.bench.baseline import Baseline
+
+log = logging.getLogger(__name__)
+
+BASELINE = "generate"
+WARM_UP = [Request(prompt_ids=(1, 2, 3), max_tokens=2, samples=(0, 1))]
+
+Row = dict[str, Any]
+
+
+def time_engine(
+    model: str, runtime: Runtime, requests: Sequence[Request], limit: float = math.inf
+) -> Row:
+    """Loading and a tiny warm-up are left out of the time. Every prefill is in it.
+
+    After `limit` seconds it stops, and counts the tokens so far.
+    """
+    meter, device = Meter(), hardware.choose_device(runtime.device)
+    with closing(open_engine(LocalCheckpoint.open(model), runtime)) as engine:
+        generate(engine, WARM_UP)
+        before = getattr(engine, "reused_tokens", None)
+        with _watching_memory(device) as memory, stage(engine.info.name, len(requests), meter):
+            started = time.perf_counter()
+            for index, chunk in stream(engine, requests):
+                tokens = len(chunk.token_ids)
+                meter.count(tokens, work=tokens / requests[index].max_tokens)
+                if (seconds := time.perf_counter() - started) > limit:
+                    break
+        reused = getattr(engine, "reused_tokens", None)
+        return {
+            "engine": engine.info.name,
+            "precision": engine.info.precision,
+            "tuning": engine.info.tuning,
+            "reused_prompt_tokens": None if reused is None or before is None else reused - before,
+            "tokens": meter.new_tokens,
+            "seconds": seconds,
+            **memory,
+        }
+
+
+def time_baseline(
+    model: str, device: torch.device, precision: str, requests: Sequence[Request], limit: float
+) -> Row:
+    """On as large a share of every sequence as should take `limit` seconds."""
+    baseline, meter = (
+        Baseline(LocalCheckpoint.open(model), device, getattr(torch, precision)),
+        Meter(),
+    )
+    log.info("Finding the best batch size of %s.", BASELINE)
+    estimate = baseline.fastest(requests)
+    share = min(1, limit / estimate.seconds)
+    baseline.generate(WARM_UP, 1, 1, Meter())
+    with _watching_memory(device) as memory, stage(BASELINE, len(requests), meter):
+        tokens, seconds = baseline.generate(requests, estimate.batch_size, share, meter)
+    return {
+        "engine": BASELINE,
+        "precision": precision,
+        "tuning": "",
+        "batch_size": estimate.batch_size,
+        "reused_prompt_tokens": 0,
+        "tokens": tokens,
+        "seconds": seconds,
+        **memory,
+    }
+
+
+@contextmanager
+def _watching_memory(device: torch.device) -> Iterator[dict[str, float]]:
+    done, found = threading.Event(), {"peak_memory_gb": 0.0}
+
+    def note() -> None:
+        if device.type == "cuda":
+            free, total = torch.cuda.mem_get_info(device)
+            used = total - free
+        else:
+            process = psutil.Process()
+            used = sum(p.memory_info().rss for p in [process, *process.children(recursive=True)])
+        found["peak_memory_gb"] = max(found["peak_memory_gb"], used / 1e9)
+
+    def watch() -> None:
+        while not done.wait(0.25):
+            note()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield found
+        note()
+    finally:
+        done.set()

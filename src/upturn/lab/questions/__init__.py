@@ -1,0 +1,1 @@
+"""Questions and gold answers, from files as people save them."""

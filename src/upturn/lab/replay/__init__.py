@@ -1,0 +1,1 @@
+"""Strategies compared, and `auto` calibrated, on recorded traces."""

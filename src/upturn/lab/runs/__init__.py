@@ -1,0 +1,1 @@
+"""Strategies compared live, from a plan to a run's folder."""

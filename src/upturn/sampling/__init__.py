@@ -1,1 +1,0 @@
-"""Traces of one question, from an engine or the store, and what they cost."""

@@ -1,1 +1,0 @@
-"""What is kept on disk: the store, saved heads and run folders."""

@@ -1,1 +1,0 @@
-"""Questions, the answers in responses, and whether those are right."""

@@ -1,1 +1,0 @@
-"""A model's text: its chat template, its thinking markers, and decoding."""
