@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: .venv/.installed
 	$(BIN)/upturn demo --model HuggingFaceTB/SmolLM3-3B
 
-test: .venv/.installed-dev
+test: .venv/.installed-dev .venv/base/.installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.installed-dev
@@ -22,4 +22,10 @@ lint: .venv/.installed-dev
 
 .venv/.installed-dev: .venv/.installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# The install with no extra, as a user gets it, for tests/test_base_install.py.
+.venv/base/.installed: pyproject.toml $(shell find src -type f ! -name '*.pyc')
+	$(PYTHON) -m venv --without-pip .venv/base
+	$(BIN)/pip --python .venv/base/bin/python install --quiet .
 	touch $@

@@ -150,7 +150,7 @@ def test_smollm3_has_its_own_threshold_and_any_other_model_the_safe_one():
 
 
 def test_a_folder_with_a_fitted_rule_opens_whole_and_can_be_saved_again(model, tmp_path):
-    folder = Path(__file__).parent / "fixtures/rule-v3"
+    folder = Path(__file__).parent / "fixtures/ccaad33/mine"
     card = json.loads((folder / "heads.json").read_text())
     with Corrector.from_pretrained(folder, model=str(model), engine=Thinker()) as corrector:
         assert corrector.ask("What is 35 + 7?").answer == "42"
@@ -158,4 +158,4 @@ def test_a_folder_with_a_fitted_rule_opens_whole_and_can_be_saved_again(model, t
     saved = SavedCalibration.load(tmp_path)
     assert saved.training == {**card["training"], "rule": card["rule"]}
     assert saved.seen_questions == card["seen_questions"]
-    assert saved.asking.items() >= {**card["recipe"], "model": str(model)}.items()
+    assert saved.recipe.model_dump().items() >= {**card["recipe"], "model": str(model)}.items()

@@ -5,6 +5,8 @@ import json
 import multiprocessing
 import os
 import random
+import re
+import shutil
 import signal
 import threading
 from collections import Counter
@@ -27,9 +29,11 @@ from upturn.engines.local.transformers.engine import TransformersEngine
 from upturn.engines.local.transformers.kv_batch import SPARE_TOKENS
 from upturn.engines.protocol import Request
 from upturn.engines.select import open_engine
+from upturn.engines.store.archive import Archive
 from upturn.engines.store.database import Store
 from upturn.engines.store.samples import Samples
 from upturn.engines.tokens.stream import Source
+from upturn.lab.report.rebuild import rebuild
 
 # A run can be killed just before any call of these.
 HOOKS = {
@@ -246,3 +250,13 @@ def test_a_hubs_whole_explanation_is_shown(monkeypatch):
     monkeypatch.setattr(huggingface_hub, "snapshot_download", gated)
     with pytest.raises(InputError, match=r"restricted\. Please log in"):
         LocalCheckpoint.open("some/model")
+
+
+def test_newer_formats_are_refused_with_advice(tmp_path):
+    stored = shutil.copytree(Path(__file__).parent / "fixtures/b04aa08", tmp_path / "stored")
+    for file in (stored / "run/result.json", stored / "archive.jsonl"):
+        file.write_text(re.sub(r'version": ?1', 'version": 9', file.read_text()))
+    with pytest.raises(InputError, match="Upgrade upturn"):
+        rebuild(stored / "run")
+    with pytest.raises(InputError, match="newer upturn"):
+        Archive(stored / "archive.jsonl", Store())

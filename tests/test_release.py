@@ -1,13 +1,17 @@
-"""Release b04aa08 recorded what `release/programs.py` sees. Never edit its fixtures."""
+"""Each release recorded what its programs in `release/` see. Never edit the fixtures."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import pytest
 from release.record import observe
 
-FIXTURES = Path(__file__).parent / "fixtures/b04aa08"
-RELEASED = json.loads((FIXTURES / "seen.json").read_text())
+FIXTURES = Path(__file__).parent / "fixtures"
+RELEASED = {
+    commit: json.loads((FIXTURES / commit / "seen.json").read_text())
+    for commit in ("b04aa08", "ccaad33")
+}
 # These come from the encoder, which runs in bfloat16 on some processors.
 SCORES = ("gate_score", "value")
 
@@ -30,14 +34,14 @@ def differences(released, now, path=()):
         yield path, released, now
 
 
-@pytest.fixture(scope="module")
-def seen():
-    return observe(FIXTURES)
+@cache
+def seen(commit):
+    return observe(FIXTURES / commit)
 
 
-@pytest.mark.parametrize("program", RELEASED)
-def test_a_program_sees_what_it_saw_in_the_release(seen, program):
-    assert not list(differences(RELEASED[program], seen[program]))
+@pytest.mark.parametrize(("commit", "program"), [(c, p) for c in RELEASED for p in RELEASED[c]])
+def test_a_program_sees_what_it_saw_in_the_release(commit, program):
+    assert not list(differences(RELEASED[commit][program], seen(commit)[program]))
 
 
 def test_the_comparison_notices_a_lost_field_and_a_changed_value():

@@ -6,7 +6,6 @@ import math
 import random
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -266,12 +265,6 @@ def test_a_table_as_users_save_it_reads_the_same_and_a_broken_one_is_refused(tmp
     for path in (torn, tmp_path / "absent", saved(tmp_path / "empty.jsonl", [])):
         with pytest.raises(InputError, match=path.name):
             read_tables([path])
-
-
-def test_a_table_of_the_first_format_still_replays():
-    replay = Replay(read_tables([Path(__file__).parent / "fixtures/table-v1.jsonl"]), 1)
-    outcome = replay.outcome(lambda _: Choice.of("confident_answer").make({}))
-    assert (outcome.accuracy[0], outcome.tokens[0]) == (1, 320 + 3 + 2)
 
 
 def test_on_published_traces_autos_vote_beats_the_adaptive_vote(shared):

@@ -1,1 +1,1 @@
-"""Programs written against release b04aa08, which every later commit must run alike."""
+"""Programs written against each release, which every later commit must run alike."""

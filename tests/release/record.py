@@ -1,7 +1,7 @@
-"""How `tests/fixtures/b04aa08` was made. From the repository's root, with the release's source:
+"""How `tests/fixtures/COMMIT` was made. From the repository's root, with that release's source:
 
-git archive b04aa08 src | tar -x -C RELEASE
-PYTHONPATH=RELEASE/src:tests python -m release.record NEW_FOLDER
+git archive COMMIT src | tar -x -C RELEASE
+PYTHONPATH=RELEASE/src:tests python -m release.record tests/fixtures/COMMIT
 """
 
 import json
@@ -14,6 +14,8 @@ from pathlib import Path
 
 from support import tiny
 
+from release.engines import THINKING
+
 
 def run_programs(folder, *arguments):
     paths = [str(Path(path).resolve()) for path in sys.path if path]
@@ -25,21 +27,23 @@ def run_programs(folder, *arguments):
         "UPTURN_CACHE": str(folder / "cache"),
         "CUDA_VISIBLE_DEVICES": "",
     }
-    command = [sys.executable, "-m", "release.programs", *arguments]
+    command = [sys.executable, "-m", f"release.{folder.name}", *arguments]
     return subprocess.check_output(command, cwd=folder, env=environment)
 
 
 def observe(fixtures):
     with tempfile.TemporaryDirectory() as scratch:
-        return json.loads(run_programs(shutil.copytree(fixtures, Path(scratch, "copy"))))
+        return json.loads(run_programs(shutil.copytree(fixtures, Path(scratch, fixtures.name))))
 
 
 def main():
     folder = Path(sys.argv[1]).resolve()
     sizes = {"hidden_size": 32, "intermediate_size": 32, "head_dim": 16, "num_hidden_layers": 3}
     tiny.save_model(folder / "hub/models--example--tiny/snapshots" / ("0" * 40), **sizes)
+    thinker = folder / "hub/models--example--thinker/snapshots" / ("0" * 40)
+    tiny.save_model(thinker, tokenizer=THINKING, max_position_embeddings=2048, **sizes)
     run_programs(folder, "write")
-    shutil.rmtree(folder / "cache/hashes")
+    shutil.rmtree(folder / "cache/hashes", ignore_errors=True)
     for derived in [*folder.rglob("*.lock"), *folder.glob("run/report.*")]:
         derived.unlink()
     lines = (f"{json.dumps(name)}: {json.dumps(seen)}" for name, seen in observe(folder).items())

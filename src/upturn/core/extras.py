@@ -1,5 +1,8 @@
 """What the base install lacks, and how to get it."""
 
+import json
+import shlex
+from importlib import metadata
 from importlib.util import find_spec
 
 from upturn.core.errors import InputError
@@ -14,6 +17,13 @@ _MODULES = {
 
 def require(extra: str, purpose: str) -> None:
     if not all(map(find_spec, _MODULES[extra])):
-        raise InputError(
-            f"{purpose} needs the extra {extra}. Install it with: pip install 'upturn[{extra}]'"
-        )
+        wanted = shlex.quote(f"upturn[{extra}]{_origin()}")
+        raise InputError(f"{purpose} needs the extra {extra}. Get it with: pip install {wanted}")
+
+
+def _origin() -> str:
+    """Where this copy came from (PEP 610). By its name alone, pip might fetch another package."""
+    origin = json.loads(metadata.distribution("upturn").read_text("direct_url.json") or "{}")
+    if git := origin.get("vcs_info"):
+        return f" @ {git['vcs']}+{origin['url']}@{git['commit_id']}"
+    return f" @ {origin['url']}" if origin else ""
