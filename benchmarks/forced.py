@@ -6,10 +6,10 @@ python benchmarks/forced.py probed_aime24.jsonl.gz --model Qwen3-4B --max-tokens
 import argparse
 from pathlib import Path
 
+from upturn.core.markdown import table
 from upturn.lab.replay.outcomes import Replay
 from upturn.lab.replay.table import read_tables
 from upturn.lab.report.content import points
-from upturn.lab.report.markdown import table
 from upturn.lab.statistics import mean_interval
 from upturn.strategies.force import Force
 from upturn.strategies.single import Single

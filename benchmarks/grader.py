@@ -15,7 +15,7 @@ from scipy.stats import binomtest
 
 from upturn.answers.extract import extract
 from upturn.answers.verify import Verifier
-from upturn.lab.report.markdown import table
+from upturn.core.markdown import table
 
 
 def rows(path):

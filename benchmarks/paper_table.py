@@ -11,8 +11,8 @@ from pathlib import Path
 
 import upturn
 from upturn.core.config import read_settings
+from upturn.core.markdown import table
 from upturn.lab.report.content import points
-from upturn.lab.report.markdown import table
 
 
 def paper_table(train_data, test_files, output, settings, make_engine=lambda: None):

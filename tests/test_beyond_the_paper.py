@@ -8,7 +8,7 @@ import shutil
 import pytest
 import torch
 from paper_table import paper_table
-from release.engine import OwnEngine
+from release.engines import OwnEngine
 from support import tiny
 from support.scripted import ScriptedEngine, one_cut_rescues, sums
 from test_corrector import TURN, answer

@@ -62,7 +62,7 @@ def test_calibrate_says_its_cost_finds_a_threshold_and_its_output_works_as_heads
     assert "Left out 20" in errors and result["strategies"]["auto"]["questions"] == 2
     assert upturn_command("replay", "mine/traces.jsonl", "--heads", "mine")[0] == 0
     status, _, errors = upturn_command("ask", "1 + 1?", "--heads", "mine", "--strategy", "correct")
-    assert status == 2 and "no gate" in errors
+    assert status == 2 and "needs heads" in errors
 
     before = Path("mine/heads.json").read_bytes()
     status, _, errors = upturn_command(*command, "--seed", 1)

@@ -206,4 +206,4 @@ def test_the_cache_is_shown_and_pruned_by_part(upturn, config):
 def test_a_missing_extra_names_its_install_command(upturn, flags, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     status, _, errors = upturn("run", *flags, "--engine", "ray")
-    assert status == 2 and "pip install '.[ray]'" in errors
+    assert status == 2 and "pip install 'upturn[ray] @ file://" in errors

@@ -1,6 +1,5 @@
 """Each fault ends in recovery or one clear message, and finished work is kept."""
 
-import builtins
 import json
 import multiprocessing
 import os
@@ -24,6 +23,7 @@ from test_workflow import run
 import upturn
 from upturn.core.config import Runtime
 from upturn.core.errors import EngineError, InputError, UpturnError
+from upturn.core.files import JsonLines
 from upturn.engines.local.checkpoint import LocalCheckpoint
 from upturn.engines.local.transformers.engine import TransformersEngine
 from upturn.engines.local.transformers.kv_batch import SPARE_TOKENS
@@ -40,7 +40,7 @@ HOOKS = {
     "a generation is stored": (Store, "add_generation"),
     "a feature is stored": (Store, "add_features"),
     "a head is updated": (torch.optim.AdamW, "step"),
-    "a record is written": (builtins, "print"),
+    "a record is written": (JsonLines, "append"),
     "a file is put in place": (Path, "replace"),
 }
 OUTPUTS = ("rollouts.jsonl", "rescues.jsonl", "records.jsonl", "heads/heads.safetensors")
@@ -121,7 +121,7 @@ def test_a_full_disk_under_the_store(config, monkeypatch):
 def test_a_full_disk_under_the_run_folder(config):
     config["output"].mkdir()
     (config["output"] / "records.jsonl").symlink_to("/dev/full")
-    with pytest.raises(OSError, match="No space left"):
+    with pytest.raises(upturn.UpturnError, match="No space left"):
         run(config)
     (config["output"] / "records.jsonl").unlink()
     run(config, engine := ScriptedEngine())

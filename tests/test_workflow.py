@@ -12,6 +12,7 @@ from upturn.core.errors import EngineError, InputError, RunFailed
 from upturn.lab.report.rebuild import rebuild
 from upturn.lab.runs.plan import make_plan
 from upturn.paper.encoder import Encoder
+from upturn.paper.reader import relative_of
 
 
 def lines(path):
@@ -208,7 +209,7 @@ def test_the_paper_preset_is_the_papers_and_reads_only_boxes(config):
         30,
         8192,
     )
-    assert (paper.threshold, paper.encoder_name) == (0.4, "Qwen/Qwen3-0.6B")
+    assert (paper.threshold, relative_of(paper.model)) == (0.4, "Qwen/Qwen3-0.6B")
     with pytest.raises(RunFailed, match="no_gate_data"):
         run(config, preset="paper")
 

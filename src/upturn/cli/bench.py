@@ -6,7 +6,7 @@ from typer import Option
 from upturn.cli import options
 from upturn.core.errors import InputError
 from upturn.core.extras import require
-from upturn.lab.report.markdown import table
+from upturn.core.markdown import table
 
 
 @options.taking("model", "device")

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from upturn.core.files import cache_dir
-from upturn.lab.report.markdown import table
+from upturn.core.markdown import table
 
 
 class Part(StrEnum):

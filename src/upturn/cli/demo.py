@@ -8,11 +8,11 @@ from upturn.answers.verify import Verifier
 from upturn.cli import options
 from upturn.cli.answers import account, answer, open_corrector, settings_of, verdict
 from upturn.core.episode import Decision, Episode, revises
+from upturn.core.markdown import table
 from upturn.core.parallel import parallel_map
 from upturn.core.progress import stage
 from upturn.core.response import Response
 from upturn.corrector.corrector import Corrector
-from upturn.lab.report import markdown
 
 # Written for this project, with their answers.
 QUESTIONS = {
@@ -77,7 +77,7 @@ def _compare_with_single(corrector: Corrector) -> None:
         for number, (gold, *pair) in enumerate(zip(QUESTIONS.values(), plain, ours, strict=True), 1)
     ]
     total = ["All", "", _tokens(plain), "", _tokens(ours)]
-    print(markdown.table(["Question", "single", "Tokens", "auto", "Tokens"], [*rows, total]))
+    print(table(["Question", "single", "Tokens", "auto", "Tokens"], [*rows, total]))
 
 
 def _turn_at_first_checkpoint(episode: Episode) -> Decision:

@@ -10,10 +10,10 @@ from upturn.answers.custom import grader_for
 from upturn.answers.extract import Extractor, extract
 from upturn.cli import options
 from upturn.core.errors import InputError
+from upturn.core.markdown import counted
 from upturn.lab.questions.cells import text_of
 from upturn.lab.questions.columns import Columns, Table, names_for
 from upturn.lab.questions.tables import read_rows
-from upturn.lab.report.content import counted
 
 RESPONSE_COLUMNS = ("response", "completion", "output", "model_output")
 

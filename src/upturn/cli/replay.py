@@ -9,7 +9,7 @@ from upturn.cli import options
 from upturn.core.config import Tactics
 from upturn.core.errors import InputError
 from upturn.core.extras import require
-from upturn.lab.report import markdown
+from upturn.core.markdown import table
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +92,7 @@ def table_of(records: list[dict[str, Any]]) -> str:
         return [record["strategy"], record["setting"], *map(figure, forms, forms.values())]
 
     figures = [records[0]["measure"].title(), "Tokens a question", "Changed", "Tokens saved"]
-    return markdown.table(["Strategy", "Setting", *figures], map(cells, records))
+    return table(["Strategy", "Setting", *figures], map(cells, records))
 
 
 def _notes(record: dict[str, Any], saving: dict[str, Any] | None) -> str:

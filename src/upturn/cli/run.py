@@ -10,8 +10,8 @@ from upturn.cli import options
 from upturn.core.config import Config, read_settings
 from upturn.core.errors import InputError, RunFailed
 from upturn.core.extras import require
+from upturn.core.markdown import table
 from upturn.engines.select import require_engine
-from upturn.lab.report import markdown
 
 
 def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
@@ -33,10 +33,11 @@ def command(name: Literal["train", "eval", "run"]) -> Callable[..., None]:
         if dry_run:
             print(_needs_table(name, settings))
             return
+        from upturn.lab.report.markdown import render
         from upturn.lab.runs.workflow import execute
 
         _, outcome = execute(name, settings)
-        print(markdown.render(outcome), end="")
+        print(render(outcome), end="")
         if outcome["status"] != "success":
             raise RunFailed(outcome["status"], outcome["message"])
 
@@ -65,4 +66,4 @@ def _needs_table(name: Literal["train", "eval", "run"], settings: Config) -> str
         ]
         for need in [*stages, total]
     ]
-    return markdown.table(["Stage", "Generations", "Token allowance", "Already stored"], rows)
+    return table(["Stage", "Generations", "Token allowance", "Already stored"], rows)

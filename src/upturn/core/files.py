@@ -98,7 +98,8 @@ class JsonLines:
         except portalocker.AlreadyLocked:
             self.close()
             raise InputError(f"Another command is writing to {path}.") from None
-        self._mend = (0, b"") if fresh else None
+        if fresh:
+            self._file.truncate(0)
 
     def lines(self, start: bytes) -> Iterator[bytes]:
         """Those that it holds. Read them before adding any.

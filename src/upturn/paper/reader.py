@@ -30,6 +30,11 @@ _FAMILY_ENCODERS = {
 }
 
 
+def relative_of(model: str) -> str | None:
+    name = model.partition("@")[0]
+    return next((e for family, e in _FAMILY_ENCODERS.items() if re.fullmatch(family, name)), None)
+
+
 @dataclass(frozen=True)
 class Features:
     cuts: torch.Tensor  # (C, d), a row for each of the rollout's actions
@@ -43,22 +48,16 @@ class Reader:
     def __init__(self, backend: Backend, recipe: Recipe) -> None:
         """Pins the encoder in the backend's recipe. `recipe` names the model as the user did."""
         reasoner, trusted = backend.reasoner, backend.runtime.trust_remote_code
-        name = recipe.model.partition("@")[0]
-        relatives = (e for family, e in _FAMILY_ENCODERS.items() if re.fullmatch(family, name))
-        separate = recipe.encoder or next(relatives, None)
-        files, layers = (
-            LocalCheckpoint.open(separate or recipe.model, trusted),
-            recipe.encoder_layers,
-        )
+        separate, layers = recipe.encoder or relative_of(recipe.model), recipe.encoder_layers
+        files = LocalCheckpoint.open(separate or recipe.model, trusted)
         if files.can_end_early and not (layers or separate):
             layers = min(OWN_ENCODER_LAYERS, files.config.num_hidden_layers)
         self._device = hardware.choose_device(backend.runtime.device)
         self.encoder = Encoder(files, self._device, layers, recipe.encoder_int8)
         self._backend, self._tokenizer = backend, files.tokenizer
         self._respell = reasoner.chat if recipe.encoder_alignment == "characters" else None
-        reasoner.chat.turn(
-            recipe.instruction
-        )  # so that a template that has no turns is refused now
+        # So that a template that has no turns is refused now.
+        reasoner.chat.turn(recipe.instruction)
         if not self._respell:
             theirs = reasoner.checkpoint
             if not theirs.tokenizer.vocabulary.items() <= files.tokenizer.vocabulary.items():

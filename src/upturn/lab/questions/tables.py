@@ -110,10 +110,7 @@ def _unwrapped(path: Path, text: str, header_names: Collection[str], notes: list
     """The rows of a file that is one object: those that it lists, as BIG-Bench's do, or itself."""
     try:
         whole = json.loads(text, parse_float=Decimal)
-    except (
-        ValueError,
-        RecursionError,
-    ):  # it has an object a line, or reading it so names the fault
+    except (ValueError, RecursionError):  # it has an object a line, or that reading names the fault
         return []
     if not isinstance(whole, dict):
         return []

@@ -1,9 +1,11 @@
 """A report's tables, apart from how Markdown or HTML shows them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
+
+from upturn.core.markdown import counted
 
 Outcome = dict[str, Any]
 
@@ -22,10 +24,6 @@ def points(delta: dict[str, float]) -> str:
 
 def _interval(value: dict[str, float] | None) -> str:
     return f"{value['mean']:.2f} [{value['low']:.2f}, {value['high']:.2f}]" if value else ""
-
-
-def counted(counts: Mapping[str, float]) -> str:
-    return ", ".join(f"{count:,.0f} {name}" for name, count in counts.items() if count)
 
 
 def title(outcome: Outcome) -> str:

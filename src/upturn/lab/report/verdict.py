@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from upturn.lab.report.content import Outcome, counted, mix_of, points
+from upturn.core.markdown import counted
+from upturn.lab.report.content import Outcome, mix_of, points
 
 CLOSE = 0.02
 

@@ -97,8 +97,7 @@ class RunFolder:
     @contextmanager
     def recording(self, name: str) -> Iterator[Callable[..., None]]:
         """Starts the file afresh: a resumed run gets its earlier samples from the store."""
-        (path := self.path / f"{name}.jsonl").unlink(missing_ok=True)
-        with closing(JsonLines(path)) as file:
+        with closing(JsonLines(self.path / f"{name}.jsonl", fresh=True)) as file:
             yield lambda record, **labels: file.append({**labels, **record})
 
     def evaluated(self, outcome: dict[str, Any]) -> list["RunFolder"]:

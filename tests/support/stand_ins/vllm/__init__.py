@@ -11,8 +11,8 @@ from types import SimpleNamespace
 
 import torch
 import transformers
-from upturn.engines.transformers import draw
 
+from upturn.engines.local.transformers.engine import draw
 from upturn.engines.protocol import Sampling
 
 SamplingParams, TokensPrompt = SimpleNamespace, dict
