@@ -6,8 +6,9 @@ from pathlib import Path
 
 import httpx
 import pytest
-from support.servers import Double, real_server
+from support.servers import real_server
 from support.thinker import Thinker
+from support.upstreams import Upstream
 
 BASE = Path(__file__).parents[1] / ".venv/base"
 pytestmark = pytest.mark.skipif(not BASE.is_dir(), reason="needs .venv/base, from make test")
@@ -26,10 +27,9 @@ def test_it_is_light():
     assert not heavy & {folder.name for folder in BASE.glob("lib/*/site-packages/*")}
 
 
-def test_it_serves_an_upstream(model, tmp_path):
-    with Double("vllm", Thinker()) as upstream:
-        upstream.context = 8192
-        command = [BASE / "bin/upturn", "serve", "--engine", upstream.url, "--model", model]
+def test_it_serves_an_upstream(tmp_path):
+    with Upstream("vllm", Thinker(steps=50, varied=True)) as upstream:
+        command = [BASE / "bin/upturn", "serve", "--engine", upstream.url, "--holdout", 0]
         with real_server(command, tmp_path / "log") as url:
             body = {"messages": [{"role": "user", "content": "What is 35 + 7?"}]}
             reply = httpx.post(f"{url}/v1/chat/completions", json=body, timeout=60).json()
@@ -59,6 +59,12 @@ def test_a_command_that_lacks_its_extra_says_what_to_install_and_does_nothing(
     ended = upturn(tmp_path, *command.split())
     assert ended.returncode == 2 and f"[{extra}]" in ended.stderr and "pip install" in ended.stderr
     assert len(ended.stderr.splitlines()) == 1 and not list(tmp_path.iterdir())
+
+
+def test_it_asks_an_upstream(model, tmp_path):
+    with Upstream("vllm", Thinker(steps=1)) as upstream:
+        asked = upturn(tmp_path, "ask", "35 + 7?", "--engine", upstream.url, "--model", model)
+    assert asked.stdout.endswith("So the answer is 42.\n")
 
 
 def test_it_grades_and_knows_its_version(tmp_path):

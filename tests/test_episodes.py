@@ -1,9 +1,15 @@
 """What a strategy may rely on, on every kind of episode. All hold one scripted model's traces."""
 
+from concurrent.futures import Future
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 
 import pytest
+from support.live import relaying
 from support.thinker import Thinker
+from support.upstreams import KINDS, Upstream
+from test_relay import post
 
 from upturn import Corrector, Decision, InputError
 from upturn.answers.verify import Verifier
@@ -34,7 +40,31 @@ def over_a_table(model):
     yield lambda strategy: RecordedEpisode(row, range(4), [0], BUDGET).run(strategy)
 
 
-@pytest.fixture(scope="module", params=[over_token_ids, over_a_table])
+def over_chat(kind):
+    @contextmanager
+    def opened(_):
+        with Upstream(kind, scripted(), "inline") as upstream, relaying(upstream) as client:
+            yield partial(run_on, client)
+
+    def run_on(client, strategy):
+        outcome = Future()
+
+        def noted(episode):
+            try:
+                outcome.set_result(episode.run(strategy))
+            except BaseException as error:
+                outcome.set_exception(error)
+            return outcome.result()
+
+        relay = client.service.relay
+        client.service.relay = replace(relay, policy=replace(relay.policy, strategy=noted))
+        post(client, QUESTION, max_tokens=BUDGET)
+        return outcome.result(0)
+
+    return pytest.param(opened, id=f"over_{kind}")
+
+
+@pytest.fixture(scope="module", params=[over_token_ids, over_a_table, *map(over_chat, KINDS)])
 def run(request, model):
     with request.param(model) as run:
         yield run
@@ -91,8 +121,9 @@ def test_a_closed_probe_is_charged_can_be_returned_and_leaves_the_trace_alone(wi
         early, late = probes[0], probes[-1]
         assert early.answer != late.answer == RIGHT and early.confidence < 0.5 < late.confidence
         assert (late.trace.ending, late.trace.answer) == ("forced", RIGHT)
-        assert writing.finish().tokens == unprobed.tokens
-        assert episode.spent == 2 * unprobed.tokens + sum(probe.tokens for probe in probes)
+        whole = writing.finish()
+        assert whole.answer == RIGHT and abs(whole.tokens - unprobed.tokens) < 5
+        assert episode.spent == unprobed.tokens + whole.tokens + sum(p.tokens for p in probes)
 
 
 def test_an_open_probe_says_whether_the_model_closes_and_a_reply_follows_one_that_does(within):

@@ -1,6 +1,5 @@
-"""The server as an application's only base URL: with no heads, and in front of another server."""
+"""The server over token IDs: with no heads, and with heads in front of another server."""
 
-import asyncio
 import json
 import socket
 from contextlib import contextmanager
@@ -10,17 +9,17 @@ import openai
 import pytest
 from support import thinker, tiny
 from support.live import TricklingEngine, eventually, serving
+from support.scripted import ScriptedEngine
 from support.servers import Double
 from support.thinker import STEP, Thinker
+from support.upstreams import Upstream
 from test_serve import create, in_flight, script, streamed
 
 from upturn import Corrector
 from upturn.cli.answers import open_corrector
 from upturn.engines.protocol import Sampling
-from upturn.lab.questions.reading import read_questions
-from upturn.server.channels import REASONING
-from upturn.server.transport import Stream
-from upturn.server.upstream import HEADER
+from upturn.server.apis import reply as replies
+from upturn.server.tokens.channels import REASONING
 
 QUESTION = "What is 35 + 7?"
 TOOLS = [{"type": "function", "function": {"name": "f"}}]
@@ -42,12 +41,14 @@ def served(model, engine, settings=(), **options):
 
 
 @pytest.fixture
-def upstream(model, monkeypatch):
+def upstream(tiny_heads, monkeypatch):
     monkeypatch.setenv("UPTURN_ENGINE_API_KEY", "theirs")
-    with Double("vllm", Thinker()) as server:
-        server.context, server.other_models = 8192, [{"id": "other", "owned_by": "vllm"}]
-        settings = {"served_model": "tiny", "retries": 0}
-        with served(model, server.url, settings, api_key="key") as client:
+    with Upstream("vllm", Thinker(steps=0)) as server:
+        server.encode, server.other_models = tiny.encode, [{"id": "other", "owned_by": "vllm"}]
+        server.engine.submit = ScriptedEngine(lambda *_: "It is 42.").submit
+        settings = {"served_model": "tiny", "retries": 0, "threshold": 0, "store": False}
+        corrector = Corrector.from_pretrained(tiny_heads, engine=server.url, **settings)
+        with serving(corrector, "key") as client:
             yield client, server
 
 
@@ -130,7 +131,7 @@ def test_chat_costs_one_generation_and_streams_from_its_first_token(
 )
 def test_fields_at_their_neutral_value_are_ours(upstream, fields):
     reply = post(upstream[0], **fields)
-    assert (reply.status_code, upstream[1].passed) == (200, []) and "42" in reply.text
+    assert (reply.status_code, upstream[1].chats) == (200, []) and "42" in reply.text
 
 
 def test_tiny_values_are_greedy_and_a_budget_is_clamped_to_the_context(model):
@@ -162,50 +163,21 @@ def test_the_answer_is_read_from_what_was_sent(tiny_heads):
 
 
 @pytest.mark.parametrize(
-    ("fields", "why"),
-    [
-        ({"tools": TOOLS}, "tools"),
-        ({"response_format": {"type": "json_object"}}, "response_format"),
-        ({"logprobs": True}, "logprobs"),
-        ({"frequency_penalty": 1}, "frequency_penalty"),
-        ({"messages": [{"role": "tool", "content": "4"}]}, "messages"),
-        ({"messages": [{"role": "user", "content": [{"image_url": "x" * 2**22}]}]}, "messages"),
-        ({"model": "other"}, "model"),
-    ],
+    "fields", [{"tools": TOOLS}, {"logprobs": True}, {"frequency_penalty": 1}, {"model": "other"}]
 )
-def test_what_is_not_ours_goes_to_the_upstream_unchanged_and_with_its_key(upstream, fields, why):
+def test_what_heads_cannot_take_is_relayed_with_the_guards(upstream, fields):
     client, server = upstream
-    reply = post(client, **fields)
-    [(_, path, headers, body)] = server.passed
-    assert (reply.json(), reply.headers[HEADER]) == ({"from": "upstream"}, why)
-    assert (path, body) == ("/v1/chat/completions", reply.request.content)
-    assert headers["Authorization"] == "Bearer theirs" and not server.bodies
+    assert post(client, **fields).json()["upturn"]["strategy"] == "auto"
+    [chat] = server.chats
+    assert chat.items() >= fields.items() and not server.bodies and "max_tokens" not in chat
+    assert post(client, model="tinny").status_code == 404
 
 
-def test_a_large_body_passes_whole_and_one_past_the_limit_reaches_no_one(upstream):
+def test_chat_is_not_bound_by_the_budget_of_the_heads(upstream):
     client, server = upstream
-    image = {"type": "image_url", "image_url": {"url": "data:," + "x" * 20 * 2**20}}
-    assert post(client, [image]).status_code == 200 and len(server.passed[0][3]) > 20 * 2**20
-    assert post(client, [image] * 4).status_code == 413
-    assert post(client, tools=[[]] * 2**21).status_code == 413
-    assert len(server.passed) == 1
-
-
-def test_streams_errors_and_other_routes_pass_through_but_nothing_outside_v1(upstream):
-    client, server = upstream
-    body, headers = b'{"stream": true}', {"Authorization": "Bearer key"}
-    reply = httpx.post(f"{client.url}/v1/responses?a=b", content=body, headers=headers)
-    assert reply.text.count("data: ") == 4 and server.passed[0][1] == "/v1/responses?a=b"
-    server.statuses = [418]
-    assert post(client, tools=TOOLS).status_code == 418
-    post(client, tools=TOOLS, model=client.models.list().data[0].id)
-    assert json.loads(server.passed[-1][3])["model"] == "tiny"
-    count = len(server.passed)
-    assert httpx.get(f"{client.url}/v1/%2e%2e/props", headers=headers).status_code == 404
-    assert httpx.get(f"{client.url}/v1/files").status_code == 401
-    from_a_page = {**headers, "Sec-Fetch-Site": "cross-site"}
-    assert httpx.post(f"{client.url}/v1/files", headers=from_a_page).status_code == 403
-    assert (len(server.passed), in_flight(client)) == (count, 0)
+    post(client), post(client, "Hello!")
+    sum_, chat = (body["max_tokens"] for body in server.bodies)
+    assert sum_ == 120 < chat
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -216,6 +188,10 @@ def test_an_upstreams_error_keeps_its_status_and_its_message(upstream, status, s
     with pytest.raises(openai.APIStatusError, match=r"Not now, Bearer \*\*\*") as refusal:
         create(client, QUESTION, stream=stream)
     assert refusal.value.status_code == status
+    server.stream_errors = [
+        {"choices": [{"text": "x", "token_ids": [10**6], "finish_reason": None}]}
+    ]
+    assert "upstream server sent" in post(client).json()["error"]["message"]
     assert create(client, QUESTION).upturn["answer"] == "42"
 
 
@@ -227,32 +203,6 @@ def test_a_url_alone_gives_the_model_and_its_context(model):
             assert corrector.ask(QUESTION).answer == "42"
 
 
-def test_a_holdout_is_answered_plainly_and_both_groups_are_measured(model, tmp_path):
-    log = tmp_path / "questions.jsonl"
-    with served(model, Thinker(in_segments=True), holdout=0.5, log_questions=log) as client:
-        replies = [create(client, f"What is {number} + 7?") for number in range(80)]
-        create(client, QUESTION, {"enabled": False}), create(client, QUESTION, {"strategy": "vote"})
-        proof = httpx.get(f"{client.url}/holdout").json()
-        metrics = httpx.get(f"{client.url}/metrics").text
-    held = [r.usage.completion_tokens for r in replies if r.upturn["reason"] == "holdout"]
-    assert (proof["holdout"]["requests"], proof["strategy"]["requests"]) == (
-        len(held),
-        80 - len(held),
-    )
-    assert proof["holdout"]["tokens"] == pytest.approx(sum(held) / len(held))
-    assert proof["difference"]["tokens"]["high"] < 0
-    assert f'upturn_group_tokens_sum{{group="holdout"}} {sum(held)}.0' in metrics
-    assert len(read_questions(str(log), gold="optional").questions) == 80
-
-
-def test_with_no_holdout_nothing_is_claimed_and_nothing_is_stored(model, tmp_path):
-    with served(model, Thinker()) as client:
-        for _ in range(12):
-            create(client, QUESTION)
-        assert httpx.get(f"{client.url}/holdout").json()["difference"]["tokens"] is None
-    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
-
-
 def test_a_client_that_leaves_stops_all_its_drafts(tiny_model):
     engine = TricklingEngine(script)
     engine.paused = lambda *_: True
@@ -262,24 +212,9 @@ def test_a_client_that_leaves_stops_all_its_drafts(tiny_model):
         assert all(engine.cancelled.acquire(timeout=30) for _ in range(4))
 
 
-def test_a_backlog_of_events_does_not_keep_the_server_from_hearing_anything_else():
-    sent = []
-
-    async def backlog():
-        for _ in range(1000):
-            yield "event"
-
-    async def send(message):
-        sent.append(message)
-
-    async def receive():
-        return {"type": "http.disconnect"}
-
-    asyncio.run(Stream(backlog(), 200, {}, end=backlog().aclose)({}, receive, send))
-    assert 0 < len(sent) < 10
-
-
-def test_a_client_that_stops_reading_counts_and_cannot_hold_up_a_shutdown(model):
+def test_a_client_that_stops_reading_counts_and_cannot_hold_up_a_shutdown(model, monkeypatch):
+    monkeypatch.setattr(replies, "KEEP_ALIVE_SECONDS", 0.5)
+    monkeypatch.setattr(replies, "STALL_SECONDS", 4)
     body = {"messages": [{"role": "user", "content": "Hi"}], "stream": True, "n": 8}
     body = json.dumps({**body, "max_tokens": 8000})
     with (
@@ -288,9 +223,8 @@ def test_a_client_that_stops_reading_counts_and_cannot_hold_up_a_shutdown(model)
     ):
         stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
         stalled.connect(("127.0.0.1", httpx.URL(client.url).port))
-        head = f"Host: x\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+        head = f"Host: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
         stalled.sendall(f"POST /v1/chat/completions HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
-        eventually(lambda: engine.produced > 8 * 7000)
-        assert in_flight(client) == 8
-        client.server.should_exit = True
-        eventually(lambda: not client.server.server_state.connections, 60)
+        eventually(lambda: in_flight(client) == 8 and engine.produced)
+        client.stop()
+        eventually(lambda: not client.thread.is_alive(), 60)

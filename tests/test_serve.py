@@ -17,8 +17,8 @@ from support.live import TricklingEngine, eventually, serving
 
 from upturn import Corrector
 from upturn.core.thinking import THINK, Thinking
-from upturn.server import completion
-from upturn.server.channels import CONTENT, REASONING, Channels
+from upturn.server.apis import reply as replies
+from upturn.server.tokens.channels import CONTENT, REASONING, Channels
 
 DRAFT, ENDING = "Kept €.\n\nDropped, so 1.", "New <|im_start|>ending: 2."
 CORRECTED = "Kept €.\n\nNew ending: 2."
@@ -58,7 +58,7 @@ def client(start):
 
 def create(client, text="Why?", upturn=None, **fields):
     fields = {"messages": [{"role": "user", "content": text}], **fields}
-    return client.chat.completions.create(model="any", extra_body={"upturn": upturn}, **fields)
+    return client.chat.completions.create(model="upturn", extra_body={"upturn": upturn}, **fields)
 
 
 def streamed(chunks, channel=CONTENT):
@@ -158,7 +158,7 @@ def test_the_stream_has_a_role_one_id_a_finish_reason_usage_and_done(client):
 
 @pytest.mark.parametrize("keep_better", [False, True])
 def test_nothing_is_shown_that_could_be_taken_back(start, engine, monkeypatch, keep_better):
-    monkeypatch.setattr(completion, "KEEP_ALIVE_SECONDS", 0.05)
+    monkeypatch.setattr(replies, "KEEP_ALIVE_SECONDS", 0.05)
     body = {"messages": [{"role": "user", "content": "Why?"}], "stream": True}
 
     def content_until_two_keep_alives(lines):
@@ -235,7 +235,7 @@ def test_what_is_unsupported_gets_a_400_in_openais_shape(client, fields, cause):
 
 
 def test_the_guards(start):
-    with start(api_key="secret", hosts=["127.0.0.1"]) as client:
+    with start(api_key="secret") as client:
         with pytest.raises(openai.AuthenticationError):
             create(client)
         assert create(client.with_options(api_key="secret")).choices
@@ -265,13 +265,13 @@ def in_flight(client):
 def test_a_full_queue_answers_429_and_each_client_gets_its_own_text(start, engine):
     engine.paused = lambda *_: True
     with start(max_in_flight=8) as client, ThreadPoolExecutor(8) as pool:
-        replies = [pool.submit(create, client, f"Echo {n}") for n in range(8)]
+        answers = [pool.submit(create, client, f"Echo {n}") for n in range(8)]
         eventually(lambda: len(engine.requests) == 8)
         with pytest.raises(openai.RateLimitError) as refusal:
             create(client)
         assert refusal.value.response.headers["Retry-After"]
         engine.paused = lambda *_: False
-        for n, reply in enumerate(replies):
+        for n, reply in enumerate(answers):
             assert f"'Echo {n}'" in reply.result().choices[0].message.content
         assert in_flight(client) == 0
 
@@ -307,7 +307,8 @@ def test_shutdown_finishes_what_is_in_flight(client, engine):
     engine.paused = lambda *_: True
     stream = create(client, stream=True)
     first = next(stream)
-    client.server.should_exit = True
-    eventually(lambda: not client.server.servers[0].is_serving())
+    client.stop()
+    with pytest.raises(httpx.TransportError):
+        eventually(lambda: not httpx.get(f"{client.url}/health"))
     engine.paused = lambda *_: False
     assert streamed(itertools.chain([first], stream)) == CORRECTED

@@ -89,7 +89,7 @@ def test_busy_and_failing_answers_are_retried_but_a_bad_request_is_not(server, c
 def test_a_silent_server_times_out(server, connect):
     with connect(server.url, timeout=1, retries=0) as engine:
         server.delay = 2
-        with pytest.raises(EngineError, match="ReadTimeout"):
+        with pytest.raises(EngineError, match="silent for 1 s"):
             generate(engine, [REQUEST])
 
 

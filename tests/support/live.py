@@ -1,16 +1,17 @@
 """Our own server on a free loopback port, and an engine that takes its time."""
 
-import socket
+import asyncio
 import threading
 import time
+from concurrent.futures import Future
 from contextlib import contextmanager
 
 import openai
 
 from support.scripted import ScriptedEngine
 from upturn.engines.protocol import Chunk
-from upturn.server.app import create_app
-from upturn.server.transport import Server
+from upturn.server.listening import listening
+from upturn.server.opening import Serving
 
 
 class TricklingEngine(ScriptedEngine):
@@ -42,21 +43,46 @@ class TricklingEngine(ScriptedEngine):
 
 
 @contextmanager
-def serving(corrector, **options):
-    """Gives the official client, with the uvicorn server as its `server`."""
-    server = Server(create_app(corrector, **options), log_level="warning")
-    with socket.create_server(("127.0.0.1", 0)) as listening, corrector:
-        url = f"http://127.0.0.1:{listening.getsockname()[1]}"
-        thread = threading.Thread(target=server.run, args=[[listening]], daemon=True)
-        thread.start()
-        eventually(lambda: server.started)
-        client = openai.OpenAI(base_url=f"{url}/v1", api_key="key", max_retries=0, timeout=60)
-        client.server, client.url = server, url
+def running(make_service, api_key=None):
+    """Gives the official client, with the server's `url`, its `service` and a way to `stop` it."""
+    ready, loop = Future(), asyncio.new_event_loop()
+    stopped = asyncio.Event()
+
+    async def serve():
         try:
-            yield client
-        finally:
-            server.should_exit = True
-            thread.join(30)
+            async with listening(service := make_service(), "127.0.0.1", 0, api_key) as port:
+                ready.set_result((service, f"http://127.0.0.1:{port}"))
+                await stopped.wait()
+        except Exception as error:
+            ready.set_exception(error)
+
+    thread = threading.Thread(target=loop.run_until_complete, args=[serve()], daemon=True)
+    thread.start()
+    service, url = ready.result(60)
+    client = openai.OpenAI(base_url=f"{url}/v1", api_key="key", max_retries=0, timeout=60)
+    client.url, client.service, client.thread = url, service, thread
+    client.stop = lambda: loop.call_soon_threadsafe(stopped.set)
+    try:
+        yield client
+    finally:
+        client.stop()
+        thread.join(30)
+
+
+@contextmanager
+def serving(corrector, api_key=None, holdout=0, **options):
+    with (
+        corrector,
+        running(
+            lambda: Serving(holdout=holdout, **options).answering(corrector), api_key
+        ) as client,
+    ):
+        yield client
+
+
+def relaying(upstream, settings=(), api_key=None, holdout=0, **options):
+    url, serving = getattr(upstream, "url", upstream), Serving(holdout=holdout, **options)
+    return running(lambda: serving.relaying(engine=url, **dict(settings)), api_key)
 
 
 def eventually(condition, seconds=30):

@@ -20,8 +20,8 @@ class Double(ThreadingHTTPServer):
 
     request_queue_size = 256
 
-    def __init__(self, kind, engine, incremental=False):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, kind, engine, incremental=False, handler=None):
+        super().__init__(("127.0.0.1", 0), handler or Handler)
         self.kind, self.engine, self.incremental = kind, engine, incremental
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.api_key = None
@@ -71,8 +71,10 @@ class Handler(BaseHTTPRequestHandler):
         self.reply(page) if page else self.passed_on(b"")
 
     def do_POST(self):
+        self.posted(self.rfile.read(int(self.headers["Content-Length"])))
+
+    def posted(self, raw):
         server = self.server
-        raw = self.rfile.read(int(self.headers["Content-Length"]))
         if self.path.startswith("/v1/") and self.path != "/v1/completions":
             return self.passed_on(raw)
         body = json.loads(raw)
@@ -194,9 +196,8 @@ class Handler(BaseHTTPRequestHandler):
         self.server.passed.append((self.command, self.path, dict(self.headers), raw))
         if b'"stream": true' in raw:
             return self.send_events({"part": number} for number in range(3))
-        self.reply(
-            {"from": "upstream"}, self.server.statuses.pop(0) if self.server.statuses else 200
-        )
+        status = self.server.statuses.pop(0) if self.server.statuses else 200
+        self.reply({"from": "upstream", "usage": {"completion_tokens": 7}}, status)
 
 
 @contextmanager

@@ -72,10 +72,12 @@ class Thinker:
         if written.endswith("$\\boxed{"):
             return encode(f"{right if sure else 900 + steps}}}$."), -0.001 if sure else -1.0
         ending = self.ending.format(right if "\\boxed" in written else answer)
-        if SKIPPED in written or "Resolve this" in question:
+        if SKIPPED in written or ("Resolve this" in question and "<think>" not in written):
             whole = SKIPPED * (SKIPPED in written) + ending
         elif "</think>" in written:
-            whole = written.partition("</think>")[0] + f"</think>\n\n{ending}"
+            thought, _, begun = written.partition("</think>")
+            gap = "\n\n" if begun.strip() or "\n\n".startswith(begun) else begun
+            whole = f"{thought}</think>{gap}{ending}"
         else:
             whole = f"<think>\n{self.thinking()}Wait, yes.</think>\n\n{ending}"
         return encode(whole[len(written) :]), -0.125

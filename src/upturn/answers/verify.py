@@ -42,31 +42,32 @@ class Verifier:
         self._equal = lru_cache(CACHED_VERDICTS)(partial(equal, judge=self._judge))
 
     def __call__(self, answer: str | None, gold: str) -> bool:
-        if not answer:
-            return False
-        why_not = None
+        verdict = bool(answer) and self._verdict(answer or "", gold)
+        if isinstance(verdict, bool):
+            self.undecided.pop((answer, gold), None)
+            return verdict
+        log.warning("No verdict on %.60r (%s). It is not counted as right.", answer, verdict)
+        self.undecided[answer, gold] = verdict
+        return False
+
+    def same(self, first: str, second: str) -> bool:
+        """It logs and keeps nothing, since a server's answers are its clients' text."""
+        first, second = sorted((first, second))
+        return (self._verdict(first, second) or self._verdict(second, first)) is True
+
+    def _verdict(self, answer: str, gold: str) -> bool | str:
+        """Or why there is none."""
+        verdict: bool | str = False
         for ours in forms_of(answer):
             for theirs in forms_of(gold):
                 try:
                     if ours != theirs and max(len(ours), len(theirs)) > MAX_ANSWER_CHARS:
                         raise NoVerdict("too_long")
                     if self._equal(ours, theirs):
-                        self.undecided.pop((answer, gold), None)
                         return True
                 except NoVerdict as error:
-                    why_not = str(error)
-        if why_not is None:
-            self.undecided.pop((answer, gold), None)
-        else:
-            log.warning("No verdict on %.60r (%s). It is not counted as right.", answer, why_not)
-            self.undecided[answer, gold] = why_not
-        return False
-
-    def same(self, first: str, second: str) -> bool:
-        first, second = sorted((first, second))
-        if self(first, second):
-            return True
-        return (first, second) not in self.undecided and self(second, first)
+                    verdict = str(error)
+        return verdict
 
     def close(self) -> None:
         self._judge.close()

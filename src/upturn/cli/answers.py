@@ -1,17 +1,15 @@
 """What `ask`, `demo` and `serve` have in common."""
 
+import asyncio
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from upturn.core.config import (
     THINKING_REASONER,
-    Config,
-    Recipe,
     Runtime,
-    Tactics,
-    own_settings,
-    read_settings,
+    is_url,
 )
 from upturn.core.episode import Strategy
 from upturn.core.errors import InputError
@@ -20,8 +18,8 @@ from upturn.core.progress import stage
 from upturn.core.response import Response
 from upturn.corrector.corrector import Corrector
 from upturn.corrector.opening import default_heads
-from upturn.engines.select import is_url, require_engine
-from upturn.engines.servers.discovery import served_model
+from upturn.engines.checkpoint import Checkpoint
+from upturn.engines.select import require_engine
 from upturn.strategies.choose import Choice
 
 log = logging.getLogger(__name__)
@@ -40,35 +38,14 @@ _STOPS = {
 }
 
 
-def settings_of(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of `--config`, and then of the other flags. A file for `eval` serves here too."""
-    given = dict(flags)
-    if "config" not in given:
-        return given
-    config = Config.checked(read_settings(given.pop("config")))
-    read = {"heads", *Recipe.model_fields, *Tactics.model_fields, *Runtime.model_fields}
-    if unread := sorted(config.model_fields_set - read - {"preset", "strategies"}):
-        log.warning("Only for training and evaluation, and so ignored: %s.", ", ".join(unread))
-    settings = config.model_dump(include=config.model_fields_set & read)
-    if "sampling_seed" in settings:
-        settings["seed"] = settings.pop("sampling_seed")
-    if config.strategies and "strategy" not in given:
-        if len(config.strategies) > 1:
-            raise InputError("The settings name several strategies. Pick one with --strategy.")
-        settings["strategy"], own = own_settings(config.strategies[0])
-        settings |= own
-    return settings | given
-
-
 def open_corrector(
     heads: str | None = None, strategy: str | None = None, **settings: Any
 ) -> Corrector:
     engine, model = settings.get("engine", ""), settings.pop("model", None)
     require_engine(engine)
     if is_url(engine) and not (heads or model):
-        model = served_model(
-            Runtime.checked({"engine": engine}).engine, settings.get("served_model")
-        )
+        url = Runtime.checked({"engine": engine}).engine
+        model = asyncio.run(_served_model(url, settings.get("served_model")))
     if strategy and not heads:
         heads = default_heads(
             [Choice.of(strategy)], model, settings.get("trust_remote_code", False)
@@ -77,6 +54,20 @@ def open_corrector(
         settings |= {"model": model} if model else {}
         return Corrector.from_pretrained(heads, strategy=strategy, **settings)
     return Corrector.for_model(model or THINKING_REASONER, strategy or "auto", **settings)
+
+
+async def _served_model(url: str, wanted: str | None) -> str | None:
+    from upturn.engines.servers.discovery import origins
+    from upturn.engines.servers.link import Link
+
+    link = Link(url, 30)
+    names = [name async for name in origins(link, wanted)]
+    await link.close()
+    for name in names:
+        with suppress(InputError):
+            log.info("The server's model is %s.", found := Checkpoint.open(name).name)
+            return found
+    return None
 
 
 def answer(corrector: Corrector, questions: Sequence[str]) -> Iterator[Response]:

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from upturn.cli import options
-from upturn.cli.answers import account, answer, open_corrector, settings_of
+from upturn.cli.answers import account, answer, open_corrector
+from upturn.cli.settings import settings_of
 from upturn.core.errors import InputError
 from upturn.engines.select import require_engine
 from upturn.lab.answer_file import AnswerFile

@@ -6,13 +6,15 @@ from rich.console import Console
 
 from upturn.answers.verify import Verifier
 from upturn.cli import options
-from upturn.cli.answers import account, answer, open_corrector, settings_of, verdict
+from upturn.cli.answers import account, answer, open_corrector, verdict
+from upturn.cli.settings import settings_of
 from upturn.core.episode import Decision, Episode, revises
 from upturn.core.markdown import table
 from upturn.core.parallel import parallel_map
 from upturn.core.progress import stage
 from upturn.core.response import Response
 from upturn.corrector.corrector import Corrector
+from upturn.strategies.single import Single
 
 # Written for this project, with their answers.
 QUESTIONS = {
@@ -61,7 +63,11 @@ def demo(**flags: Any) -> None:
 def _compare_with_single(corrector: Corrector) -> None:
     questions = list(QUESTIONS)
     turning = corrector.but(strategy=_turn_at_first_checkpoint, name="turn")
-    jobs = [(each, q) for each in (corrector.asked_for("single"), corrector) for q in questions]
+    jobs = [
+        (each, q)
+        for each in (corrector.but(strategy=Single(), name="single"), corrector)
+        for q in questions
+    ]
     jobs.append((turning, questions[-1]))
     most = sum(each.most_traces for each, _ in jobs)
     with stage("Answering", most, corrector.backend.meter, at_most=True):

@@ -207,6 +207,10 @@ class Tactics(Settings):
     short_answer: bool | None = None
 
 
+def is_url(engine: str) -> bool:
+    return engine.startswith(("http://", "https://"))
+
+
 class Runtime(Settings):
     """Where generation runs."""
 

@@ -15,6 +15,7 @@ CHECKPOINT_TOKENS = 160
 PROBE_TOKENS = 48  # the most that a closed probe writes; a box may hold a formula
 OPEN_PROBE_TOKENS = 20  # DEER's limit (Yang and others, 2025)
 PROBE_SHARE = 0.05  # of a trace's tokens, the most that its open probes may cost
+REPLY_TOKENS = 1024  # kept for a reply, unless that is over half of the budget
 # After a bare end marker, a model tends to go on thinking in its reply.
 CLOSING_LINE = "I have thought enough, and will now write my final reply."
 
@@ -53,6 +54,11 @@ class Trace:
 
     @property
     def mean_logprob(self) -> float | None:
+        raise NotImplementedError
+
+    @property
+    def thinking_tokens(self) -> int | None:
+        """Those up to the end of its thinking, if it has any and that is known."""
         raise NotImplementedError
 
     @property
@@ -206,6 +212,15 @@ class Episode(Protocol[T]):
 
 
 Strategy = Callable[[Episode[Any]], Decision[Any]]
+
+
+def room_to_think(budget: int) -> int:
+    return int((budget - min(budget / 2, REPLY_TOKENS)) * (1 - PROBE_SHARE))
+
+
+def last_call(room: int) -> int:
+    """From here on, the thinking ends at its next paragraph break."""
+    return room - min(CHECKPOINT_TOKENS, room // 4)
 
 
 def allowance_of(strategy: Strategy, budget: int) -> int | None:

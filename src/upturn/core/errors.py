@@ -1,5 +1,7 @@
 """The errors that upturn raises on purpose."""
 
+from typing import Any
+
 
 class UpturnError(Exception):
     """The root of them all. Its message is fit to show to a user as it is."""
@@ -14,12 +16,13 @@ class EngineError(UpturnError, RuntimeError):
 
 
 class UpstreamError(EngineError):
-    """Another server refused a request, with this HTTP status and these words of its own."""
+    """Another server refused a request, with this HTTP status, and these words and fields."""
 
-    def __init__(self, message: str, status: int = 502, said: str = "") -> None:
+    def __init__(
+        self, message: str, status: int = 502, said: str = "", fields: dict[str, Any] | None = None
+    ) -> None:
         super().__init__(message)
-        self.status = status
-        self.said = said
+        self.status, self.said, self.fields = status, said, fields
 
 
 class RunFailed(UpturnError, RuntimeError):

@@ -18,10 +18,14 @@ from upturn.core.errors import InputError, UpturnError
 Json = dict[str, Any]
 
 
+def cache_path() -> Path:
+    return Path(os.environ.get("UPTURN_CACHE") or platformdirs.user_cache_dir("upturn"))
+
+
 def cache_dir() -> Path:
-    path = Path(os.environ.get("UPTURN_CACHE") or platformdirs.user_cache_dir("upturn"))
-    path.mkdir(parents=True, exist_ok=True)
-    return path
+    """As `cache_path`, and it exists."""
+    cache_path().mkdir(parents=True, exist_ok=True)
+    return cache_path()
 
 
 def check_same_job(path: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:

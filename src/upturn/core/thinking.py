@@ -30,12 +30,21 @@ _IRREGULAR = {
     "<|channel|>": HARMONY,
     "<|channel>": Markers("<|channel>thought", "<channel|>"),
     "<|START_THINKING|>": Markers("<|START_THINKING|>", "<|END_THINKING|>"),
+    **dict.fromkeys(("◁think▷", "◁/think▷"), Markers("◁think▷", "◁/think▷")),
+    "<|open|>think<|sep|>": Markers(
+        "<|open|>think<|sep|>", "<|close|>think<|sep|><|open|>response<|sep|>"
+    ),
 }
+KNOWN_MARKERS = (
+    *(Markers(f"<{name}>", f"</{name}>", "\n") for name in ("think", "seed:think", "mm:think")),
+    Markers("[THINK]", "[/THINK]"),
+    *dict.fromkeys(_IRREGULAR.values()),
+)
 _SIGN = re.compile(
     r"</?(?P<angled>(?:\w{1,16}:)?(?:think|thinking|thought))>|\[/?(?P<squared>THINK)\]|"
     + "|".join(map(re.escape, _IRREGULAR))
 )
-_SWITCHES = ("enable_thinking", "thinking")
+SWITCHES = ("enable_thinking", "thinking")
 
 
 class Span(NamedTuple):
@@ -64,9 +73,9 @@ class Thinking:
         render: Callable[[Mapping[str, Any]], str],
     ) -> "Thinking":
         """`render` gives a prompt under some options of the template."""
-        in_template = _markers_in(template)
-        markers = in_template or _markers_in(" ".join(sorted(added_tokens)))
-        switch = next((s for s in _SWITCHES if render({s: True}) != render({s: False})), None)
+        in_template = markers_in(template)
+        markers = in_template or markers_in(" ".join(sorted(added_tokens)))
+        switch = next((s for s in SWITCHES if render({s: True}) != render({s: False})), None)
         found = cls(markers or THINK, markers is not None, None, switch)
         if found.is_open_after(render({switch: True} if switch else {}).rstrip()[-64:]):
             return replace(found, opened_by="prompt")
@@ -76,7 +85,7 @@ class Thinking:
     @classmethod
     def of_text(cls, text: str) -> tuple["Thinking", bool]:
         """For a response whose model is unknown. Also says whether its prompt opened a block."""
-        markers = _markers_in(text)
+        markers = markers_in(text)
         if markers is None:
             return UNMARKED, False
         opened, closed = text.find(markers.opening), text.find(markers.closing)
@@ -193,7 +202,7 @@ class Sorter:
         return "content" if self._thinking.has_markers or self.channel == "reasoning" else None
 
 
-def _markers_in(text: str) -> Markers | None:
+def markers_in(text: str) -> Markers | None:
     sign = _SIGN.search(text)
     if not sign:
         return None

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from upturn.answers.short_answer import has_short_answer
 from upturn.core.config import Runtime, Tactics, warn_of_unread
-from upturn.core.episode import Strategy, allowance_of, revises
+from upturn.core.episode import Decision, Strategy, allowance_of, revises
 from upturn.core.errors import InputError
 from upturn.core.files import Json
 from upturn.core.parallel import parallel_map
@@ -157,8 +157,7 @@ class Corrector:
             self.backend, prompt, same, order, draft, observer, limit, self.short_answer
         )
 
-    def respond(self, episode: TokenEpisode) -> tuple[Response, TokenTrace]:
-        """The response, and the trace that it is."""
+    def respond(self, episode: TokenEpisode) -> tuple[Response, Decision[TokenTrace]]:
         strategy, name = self.strategy, self.name
         if not self._judges(episode.prompt.question):
             strategy, name = Single("no_short_answer"), "single"
@@ -167,7 +166,7 @@ class Corrector:
             self._recent.remember(episode.writings[0].finish())
         written = len(episode.writings) - len(episode.probes) - len(episode.checks)
         self.backend.meter.count(free=max(0, self.most_traces - written))
-        return response_of(episode, decision, name), decision.trace
+        return response_of(episode, decision, name), decision
 
     @property
     def job(self) -> dict[str, Any]:
@@ -194,7 +193,7 @@ class Corrector:
         return math.floor((allowance_of(self.strategy, budget) or budget) / budget)
 
     def but(self, **changes: Any) -> Self:
-        """The same corrector with other `models`, another `strategy` or the like."""
+        """The same corrector with another `backend`, another `strategy` or the like."""
         other = copy.copy(self)
         vars(other).update(changes)
         return other
@@ -203,13 +202,10 @@ class Corrector:
         """Under other settings of its recipe."""
         return self.but(backend=self.backend.following(changes, seed))
 
-    def asked_for(self, name: str | None, **settings: Any) -> Self:
-        """With another built-in strategy, or other settings where its strategy is `auto`."""
-        if not (name or (settings and isinstance(self.strategy, Auto))):
-            return self
-        choice = Choice.built_in(name or "auto")
-        made = choice.make({**self._given, **self._settings, **settings})
-        return self.but(strategy=made, name=choice.name)
+    @property
+    def settings(self) -> Json:
+        """What strategies' fields are filled from."""
+        return self._given | self._settings
 
     def close(self) -> None:
         self.backend.close()

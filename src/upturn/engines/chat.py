@@ -27,6 +27,7 @@ _RESERVED = {
     *("messages", "tools", "documents", "add_generation_prompt"),
     *("self", "namespace", "raise_exception", "strftime_now"),
 }
+_TEXTS = ("content", "reasoning", "reasoning_content")
 _QUESTION, _ANSWER, _FOLLOW_UP = "UpturnQuestion", "UpturnAnswer", "UpturnFollowUp"
 # Unicode reserves these two code points for internal use.
 _ESCAPED = re.compile("\ufdd0(\\d+)\ufdd1")
@@ -91,7 +92,7 @@ class Chat:
         """
         literals: list[str] = []
         escaped = [
-            {**message, "content": self._escape(message["content"], literals)}
+            {k: self._escape(v, literals) if k in _TEXTS else v for k, v in message.items()}
             for message in messages
         ]
         think, options = self._think, {}

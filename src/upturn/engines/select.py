@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 
-from upturn.core.config import Runtime
+from upturn.core.config import Runtime, is_url
 from upturn.core.errors import InputError
 from upturn.core.extras import require
 from upturn.engines.checkpoint import Checkpoint
@@ -20,10 +20,6 @@ class Demand:
 
     context: int | None = None  # no sequence will be longer
     reserved_bytes: int = 0  # to be left free on its GPU
-
-
-def is_url(engine: str) -> bool:
-    return engine.startswith(("http://", "https://"))
 
 
 def check_engine(runtime: Runtime) -> None:

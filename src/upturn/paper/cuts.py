@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from upturn.answers.probing import FORCE_PHRASE
 from upturn.core.episode import PROBE_TOKENS
-from upturn.engines.tokens.actions import FORCE_PHRASE, Action, restart_action, turn_action
+from upturn.engines.tokens.actions import Action, restart_action, turn_action
 from upturn.engines.tokens.backend import Backend
 from upturn.engines.tokens.reasoner import Reasoner
 from upturn.engines.tokens.trace import TokenTrace, ending_of

@@ -2,230 +2,141 @@
 
 import asyncio
 import secrets
-import time
-from collections.abc import AsyncIterator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
-from pathlib import Path
-from typing import Any
+from collections.abc import Collection
+from functools import partial
 
-import jinja2
 import prometheus_client
-import pydantic
-import pydantic_core
-from fastapi import Depends, FastAPI, Request
-from fastapi.responses import HTMLResponse, JSONResponse, Response
-from starlette.exceptions import HTTPException
-from starlette.middleware.trustedhost import TrustedHostMiddleware
+from aiohttp import web
+from aiohttp.typedefs import Handler
 
-from upturn.core.errors import InputError
-from upturn.corrector.corrector import Corrector
-from upturn.engines.servers.client import ServerEngine
-from upturn.server.completion import Completion, as_api_error
-from upturn.server.formulas import Formulas, tree_of
-from upturn.server.metrics import Metrics
-from upturn.server.policy import REQUEST_TOKENS, Policy
-from upturn.server.question_log import QuestionLog
-from upturn.server.transport import Stream, check_size, read_body, unless_it_leaves
-from upturn.server.upstream import Upstream
-from upturn.server.wire import ApiError, ChatRequest, not_ours
+from upturn.core.files import Json
+from upturn.engines.servers.discovery import is_named
+from upturn.server import page
+from upturn.server.apis.chat import ChatReply
+from upturn.server.apis.messages import MessagesReply
+from upturn.server.apis.reply import Reply
+from upturn.server.apis.responses import ResponsesReply
+from upturn.server.errors import ApiError, as_api_error
+from upturn.server.relay.upstream import ALIAS
+from upturn.server.service import MAX_BODY_BYTES, Service, read_body
 
-MAX_BODY_BYTES = 2 * 2**20
-MAX_PASSED_BYTES = 64 * 2**20  # images and audio
-MAX_PARSED_VALUES = 2 * 2**20  # each takes many times its bytes, and holds up other requests
-RETRY_AFTER_SECONDS = 2
-
-_PAGES = jinja2.Environment(
-    loader=jinja2.PackageLoader("upturn.server", "assets"),
-    autoescape=True,
-)
-_STREAM_HEADERS = {
-    "Content-Type": "text/event-stream; charset=utf-8",
-    "Cache-Control": "no-cache",
-    "X-Accel-Buffering": "no",
+_APIS: dict[str, type[Reply]] = {
+    api.route: api for api in (ChatReply, ResponsesReply, MessagesReply)
 }
-
-
-class Admission:
-    """Counts choices from their arrival until their reply has been sent."""
-
-    def __init__(self, most: int) -> None:
-        self.most, self.in_flight = most, 0
-
-    @contextmanager
-    def holding(self, count: int) -> Iterator[None]:
-        if count > self.most:
-            raise ApiError(400, "invalid_request", f"n is at most {self.most} here.", "n")
-        if self.in_flight + count > self.most:
-            raise ApiError(429, "overloaded", "Too many requests are in flight. Try again shortly.")
-        self.in_flight += count
-        try:
-            yield
-        finally:
-            self.in_flight -= count
+_OPEN = ("/", "/health")
 
 
 def create_app(
-    corrector: Corrector,
-    api_key: str | None = None,
-    max_in_flight: int = 128,
-    hosts: Sequence[str] = ("*",),
-    holdout: float = 0,
-    max_request_tokens: int = REQUEST_TOKENS,
-    log_questions: Path | None = None,
-) -> FastAPI:
-    """`max_in_flight` bounds the choices that are running or queued. `hosts` are allowed names."""
-    backend, admission = corrector.backend, Admission(max_in_flight)
-    threads, metrics = ThreadPoolExecutor(max_in_flight), Metrics(lambda: admission.in_flight)
-    model, policy = backend.reasoner.checkpoint.name, Policy(corrector, holdout, max_request_tokens)
-    questions = QuestionLog(log_questions) if log_questions else None
-    upstream = None
-    if isinstance(backend.engine, ServerEngine):
-        upstream = Upstream(backend.engine, model, backend.runtime.timeout)
-    listing = {"id": model, "object": "model", "created": 0, "owned_by": "upturn"}
+    service: Service, api_key: str | None, hosts: Collection[str] | None
+) -> web.Application:
+    """`hosts` are the only names under which it answers, if given."""
 
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        yield
-        await asyncio.to_thread(threads.shutdown)
-        if questions:
-            questions.close()
-        if upstream:
-            await upstream.close()
-
-    async def authorized(request: Request) -> None:
-        given = request.headers.get("authorization", "").encode()
-        if api_key and not secrets.compare_digest(given, f"Bearer {api_key}".encode()):
-            raise ApiError(401, "invalid_api_key", "The API key is missing or wrong.")
-
-    app = FastAPI(lifespan=lifespan, openapi_url=None)
-    app.state.admission = admission
-    app.add_middleware(TrustedHostMiddleware, allowed_hosts=hosts)
-    guarded = [Depends(authorized)]
-
-    @app.exception_handler(ApiError)
-    async def refuse(_: Request, error: ApiError) -> Response:
-        headers = {"Retry-After": str(RETRY_AFTER_SECONDS)} if error.status == 429 else None
-        return JSONResponse(error.body, error.status, headers)
-
-    @app.exception_handler(HTTPException)
-    async def no_such_route(request: Request, error: HTTPException) -> Response:
-        return await refuse(request, ApiError(error.status_code, "unknown_route", error.detail))
-
-    @app.get("/", response_class=HTMLResponse)
-    async def page() -> str:
-        return _PAGES.get_template("page.html").render(
-            model=model,
-            strategy=corrector.name,
-            threshold=backend.recipe.threshold,
-            locked=bool(api_key),
-            holdout=holdout,
+    @web.middleware
+    async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            _check(request, api_key, hosts)
+            return await handler(request)
+        except web.HTTPException as error:
+            told = ApiError(error.status, "unknown_route", error.reason)
+        except ConnectionError:
+            return web.Response(status=499)
+        except Exception as error:
+            told = as_api_error(error)
+        return web.json_response(
+            _APIS.get(request.path, Reply).error_body(told), status=told.status
         )
 
-    @app.get("/health")
-    async def health() -> dict[str, Any]:
-        return {"status": "ok", "in_flight": admission.in_flight}
+    async def home(_: web.Request) -> web.Response:
+        return web.Response(text=page.render(service, bool(api_key)), content_type="text/html")
 
-    @app.get("/metrics", dependencies=guarded)
-    async def measurements() -> Response:
-        text = prometheus_client.generate_latest(metrics.registry)
-        return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
+    async def health(_: web.Request) -> web.Response:
+        return web.json_response({"status": "ok", "in_flight": service.in_flight})
 
-    @app.get("/holdout", dependencies=guarded)
-    async def proof() -> dict[str, Any]:
-        return {"share": holdout, **metrics.proof.summary()}
+    async def metrics(_: web.Request) -> web.Response:
+        text = prometheus_client.generate_latest(service.metrics.registry)
+        return web.Response(
+            body=text, headers={"Content-Type": prometheus_client.CONTENT_TYPE_LATEST}
+        )
 
-    @app.post("/formulas", dependencies=guarded)
-    async def formulas(request: Request) -> Response:
-        try:
-            wanted = Formulas.validate_json(await _json_body(request, MAX_BODY_BYTES))
-        except pydantic.ValidationError:
-            raise ApiError(400, "invalid_request", "Send a list of short formulas.") from None
-        return JSONResponse(await asyncio.to_thread(lambda: list(map(tree_of, wanted))))
+    async def holdout(request: web.Request) -> web.Response:
+        """That of the model in the query, or else of the busiest."""
+        summaries = service.summaries()
+        busiest = max(summaries, key=lambda name: summaries[name]["requests"], default=None)
+        name = request.query.get("model", busiest)
+        if name and name not in summaries:
+            raise ApiError(404, "model_not_found", "That model has had no request.", "model")
+        own = (
+            summaries[name] if name else service.ledgers.unlisted().summary(service.policy.holdout)
+        )
+        return web.json_response({**own, "models": list(summaries)})
 
-    @app.get("/v1/models", dependencies=guarded)
-    async def all_models() -> dict[str, Any]:
-        return {"object": "list", "data": [listing, *(upstream.other_models if upstream else ())]}
+    async def formulas(request: web.Request) -> web.Response:
+        _check_json(request)
+        body = await read_body(request, MAX_BODY_BYTES)
+        return web.json_response(await asyncio.to_thread(page.formulas, body))
 
-    @app.get("/v1/models/{name:path}", dependencies=guarded)
-    async def one_model(name: str) -> dict[str, Any]:
-        return next((each for each in (await all_models())["data"] if each["id"] == name), listing)
+    async def listings() -> list[Json]:
+        theirs, own = [], service.own
+        if service.relay:
+            await service.relay.upstream.list_again()
+            upstream = service.relay.upstream
+            theirs = [each for each in upstream.listings if not (own and each is upstream.default)]
+        ours = (
+            [{"id": own.model, "object": "model", "created": 0, "owned_by": "upturn"}]
+            if own
+            else []
+        )
+        return ours + theirs
 
-    async def pass_on(request: Request, body: bytes, fields: Any, why: str) -> Response:
-        assert upstream
-        async with AsyncExitStack() as held:
-            held.enter_context(admission.holding(1))
-            reply = await unless_it_leaves(request, upstream.send(request, body, fields))
-            held.push_async_callback(reply.aclose)
-            metrics.passed.labels(reply.status_code).inc()
-            content, headers = upstream.content_of(reply), upstream.headers_of(reply, why)
-            return Stream(content, reply.status_code, headers, held.pop_all().aclose)
+    async def all_models(_: web.Request) -> web.Response:
+        return web.json_response({"object": "list", "data": await listings()})
 
-    async def answer(request: Request, asked: ChatRequest, held: AsyncExitStack) -> Response:
-        started, loop = time.perf_counter(), asyncio.get_running_loop()
-        held.enter_context(admission.holding(asked.n))
-        try:
-            completion = await asyncio.to_thread(Completion, policy, asked, loop)
-        except InputError as error:
-            raise as_api_error(error) from None
-        held.callback(lambda: metrics.observe(completion, time.perf_counter() - started))
-        held.callback(completion.abandon)
-        completion.start(threads)
-        # A later message of a conversation means little without the earlier ones.
-        if questions and completion.treatment.group and asked.is_one_question:
-            questions.add(completion.treatment.prompt.question)
-        if not asked.stream:
-            reply = await unless_it_leaves(request, completion.reply())
-            metrics.requests.labels(200).inc()
-            return JSONResponse(reply)
-        if upstream:  # so that its refusal can still have its own status
-            await unless_it_leaves(request, completion.begun())
-        held.callback(lambda: metrics.requests.labels(completion.status).inc())
-        return Stream(completion.stream(), 200, _STREAM_HEADERS, held.pop_all().aclose)
+    async def one_model(request: web.Request) -> web.Response:
+        name, found = request.match_info["name"], await listings()
+        listing = next((each for each in found if is_named(each, name)), None)
+        if not listing and service.own and (name == ALIAS or not service.relay):
+            listing = found[0]
+        elif not listing and service.relay:
+            _, listing = await service.relay.upstream.resolve(name)
+        if not listing:
+            raise ApiError(404, "model_not_found", "There is no such model.", "model")
+        return web.json_response(listing)
 
-    @app.post("/v1/chat/completions", dependencies=guarded)
-    async def complete(request: Request) -> Response:
-        try:
-            body = await _json_body(request, MAX_PASSED_BYTES if upstream else MAX_BODY_BYTES)
-            fields = _fields(body)
-            name, why = next(not_ours(fields), ("", ""))
-            if upstream and (why or upstream.serves_another(fields)):
-                return await pass_on(request, body, fields, name or "model")
-            if why:
-                raise ApiError(400, "invalid_request", f"{why} without an upstream server.", name)
-            check_size(len(body), MAX_BODY_BYTES)
-            async with AsyncExitStack() as held:
-                return await answer(request, ChatRequest.checked(body), held)
-        except ApiError as error:
-            metrics.requests.labels(error.status).inc()
-            raise
+    async def chat(api: type[Reply], request: web.Request) -> web.StreamResponse:
+        _check_json(request)
+        return await service.answer(request, api)
 
-    @app.api_route(
-        "/v1/{route:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"], dependencies=guarded
-    )
-    async def other_route(request: Request) -> Response:
-        if not upstream:
+    async def other_route(request: web.Request) -> web.StreamResponse:
+        if not service.relay:
             raise ApiError(404, "unknown_route", "This route needs an upstream server.")
         # A page on another site can post a form here unasked.
-        if request.headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
+        if request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
             raise ApiError(403, "invalid_request", "Other sites' pages may not use this server.")
-        body = await read_body(request, MAX_PASSED_BYTES)
-        return await pass_on(request, body, _fields(body), "route")
+        return await service.answer(request, None)
 
+    app = web.Application(middlewares=[guarded])
+    pages = {"/": home, "/health": health, "/metrics": metrics, "/holdout": holdout}
+    pages |= {"/v1/models": all_models, "/v1/models/{name:.+}": one_model}
+    app.add_routes([web.get(path, handler) for path, handler in pages.items()])
+    app.add_routes([web.post(path, partial(chat, api)) for path, api in _APIS.items()])
+    app.add_routes([web.post("/formulas", formulas), web.route("*", "/v1/{_:.*}", other_route)])
     return app
 
 
-async def _json_body(request: Request, most_bytes: int) -> bytes:
+def _check(request: web.Request, api_key: str | None, hosts: Collection[str] | None) -> None:
+    name = request.host if request.host.endswith("]") else request.host.rpartition(":")[0]
+    if hosts and (name or request.host).strip("[]") not in hosts:
+        raise ApiError(400, "invalid_request", "This server answers only under a loopback name.")
+    if api_key and request.path not in _OPEN:
+        bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        given = (
+            key.encode(errors="replace") for key in (bearer, request.headers.get("X-Api-Key", ""))
+        )
+        if not any(secrets.compare_digest(key, api_key.encode()) for key in given):
+            raise ApiError(401, "invalid_api_key", "The API key is missing or wrong.")
+
+
+def _check_json(request: web.Request) -> None:
     # A page on another site can post a form here unasked, but cannot post JSON.
-    if not request.headers.get("content-type", "").startswith("application/json"):
+    if request.content_type != "application/json":
         raise ApiError(415, "invalid_request", "Send the body as application/json.")
-    return await read_body(request, most_bytes)
-
-
-def _fields(body: bytes) -> Any:
-    """None if it is not JSON, or too much of it, which whoever reads it next will say."""
-    if sum(map(body.count, (b",", b"[", b"{"))) > MAX_PARSED_VALUES:
-        return None
-    with suppress(ValueError):
-        return pydantic_core.from_json(body)
-    return None

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from upturn.core.episode import Decision, Episode
 from upturn.strategies.tally import Tally
-from upturn.strategies.thresholds import TOLERANCE, Calibration
+from upturn.strategies.thresholds import TOLERANCE, Calibration, Thresholds
 from upturn.strategies.until_sure import LEAST_THINKING, UntilSure
 
 EFFORTS = {"minimal": 512, "low": 2048, "medium": 8192}  # as thinking budgets
@@ -18,7 +18,7 @@ class Auto:
     thinking_budget: float = math.inf
     effort: str | None = None
     token_price: float | None = None  # the chance of a right answer that 1,000 tokens must buy
-    calibration: Calibration = field(default_factory=Calibration, repr=False)
+    calibration: Thresholds = field(default_factory=Calibration, repr=False)
 
     def __call__(self, episode: Episode) -> Decision:
         if episode.has_short_answer is False:
@@ -29,10 +29,12 @@ class Auto:
 
     @cached_property
     def one_trace(self) -> UntilSure:
-        return UntilSure(
-            self.calibration.threshold(0 if self.effort == "high" else self.tolerance),
-            min(self.thinking_budget, EFFORTS.get(self.effort or "", math.inf)),
-        )
+        tolerance = 0 if self.effort == "high" else self.tolerance
+        return UntilSure(self.calibration.threshold(tolerance), self.most_thinking)
+
+    @property
+    def most_thinking(self) -> float:
+        return min(self.thinking_budget, EFFORTS.get(self.effort or "", math.inf))
 
     @property
     def most_traces(self) -> int:

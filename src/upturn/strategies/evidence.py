@@ -1,7 +1,7 @@
 """When to probe a trace, and what its probes add up to."""
 
 import math
-from collections.abc import Iterable
+from typing import NamedTuple
 
 from upturn.core.episode import OPEN_PROBE_TOKENS, PROBE_SHARE, Probe
 from upturn.strategies.votes import Same
@@ -13,40 +13,38 @@ FADING = 0.5
 LEAST_DOUBT = 1e-6  # engines round log-probabilities, often to 0
 
 
+class Step(NamedTuple):
+    answer: str | None
+    total: float  # the evidence for it
+    place: int  # in the trace
+    spent: int  # on the probes up to this one
+
+
 class Evidence:
     """A probe adds the log of the doubt that it leaves, so 0.99 gives 4.6 and 0.999 gives 6.9."""
 
     def __init__(self, same: Same) -> None:
-        self.history: list[tuple[str | None, float]] = []  # each probe's answer, and the sum so far
+        self.history: list[Step] = []
+        self.spent = 0
         self._same = same
-        self._spent = 0
 
     def next_place(self, tokens: int) -> int:
         """A probe that goes unanswered runs to its limit, and so puts the next one off longer."""
-        affordable = (self._spent + OPEN_PROBE_TOKENS) / PROBE_SHARE
+        affordable = (self.spent + OPEN_PROBE_TOKENS) / PROBE_SHARE
         return math.ceil(max(tokens * (1 + GROWTH), affordable))
 
-    def add(self, probe: Probe) -> float:
+    def add(self, probe: Probe, place: int = 0) -> float:
         """The evidence for its answer. A probe that the model would think on from has none."""
-        self._spent += probe.tokens
+        self.spent += probe.tokens
         total = 0.0
         if probe.answer and probe.logprobs and probe.closes is not False:
             chance = math.exp(sum(probe.logprobs) + sum(probe.after_logprobs))
             total = -math.log(max(1 - chance, LEAST_DOUBT))
-            if self.history and self._same(probe.answer, self.history[-1][0]):
-                total += FADING * self.history[-1][1]
-        self.history.append((probe.answer, total))
+            if self.history and self._same(probe.answer, self.history[-1].answer):
+                total += FADING * self.history[-1].total
+        self.history.append(Step(probe.answer, total, place, self.spent))
         return total
 
     @property
     def has_answer(self) -> bool:
-        return any(total for _, total in self.history)
-
-    def would_change(self, final: str | None, thresholds: Iterable[float]) -> set[float]:
-        """Those at which the trace would have stopped on another answer than its `final` one."""
-
-        def changes(threshold: float) -> bool:
-            stops = (answer for answer, total in self.history if total >= threshold)
-            return (answer := next(stops, None)) is not None and not self._same(answer, final)
-
-        return set(filter(changes, thresholds))
+        return any(step.total for step in self.history)

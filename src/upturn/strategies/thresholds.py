@@ -1,8 +1,8 @@
 """From a tolerance to the evidence at which `auto` stops, by what finished traces have shown."""
 
 import math
-from collections.abc import Iterable
-from typing import Annotated, Self
+from collections.abc import Collection, Iterable
+from typing import Annotated, Protocol, Self
 
 import pydantic
 from pydantic import Field
@@ -19,11 +19,15 @@ THRESHOLDS = tuple(round(2 ** (step / 8), 2) for step in range(41))
 CREDIBLE = 0.8  # the one-sided confidence that it takes to go below the safe threshold
 
 
+class Thresholds(Protocol):
+    def threshold(self, tolerance: float) -> float | None: ...
+
+
 class Calibration(Settings):
     """Of so many traces that were left to finish, how many each threshold would have changed."""
 
-    traces: int = Field(0, ge=0)
-    changed: dict[float, Annotated[int, Field(ge=0)]] = dict.fromkeys(THRESHOLDS, 0)
+    traces: int | float = Field(0, ge=0)  # whole, unless they have faded
+    changed: dict[float, Annotated[int | float, Field(ge=0)]] = dict.fromkeys(THRESHOLDS, 0)
 
     @pydantic.model_validator(mode="after")
     def _possible(self) -> Self:
@@ -32,13 +36,18 @@ class Calibration(Settings):
         return self
 
     @classmethod
-    def of(cls, traces: Iterable[set[float]]) -> Self:
+    def of(cls, traces: Iterable[Collection[float]]) -> Self:
         """Each trace is given as the thresholds that would have changed its answer."""
         seen = list(traces)
         changed = {each: sum(each in trace for trace in seen) for each in THRESHOLDS}
         return cls(traces=len(seen), changed=changed)
 
-    def threshold(self, tolerance: float) -> float | None:
+    def adding(self, trace: Collection[float], keep: float) -> Self:
+        """With one more trace, and the earlier ones counting for the share `keep`."""
+        changed = {each: keep * count + (each in trace) for each, count in self.changed.items()}
+        return self.model_copy(update={"traces": keep * self.traces + 1, "changed": changed})
+
+    def threshold(self, tolerance: float, floor: float = 0) -> float | None:
         """The lowest that keeps to the tolerance, as all above it do. None never stops early."""
         lowest = None
         for threshold in sorted(self.changed, reverse=True) if tolerance else ():
@@ -48,7 +57,7 @@ class Calibration(Settings):
             else:  # Clopper and Pearson's upper bound
                 kept = self.traces - changed
                 keeps = kept > 0 and beta_cdf(changed + 1, kept, tolerance) >= CREDIBLE
-            if not keeps:
+            if not keeps or threshold < floor:
                 break
             lowest = threshold
         return lowest

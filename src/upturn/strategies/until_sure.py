@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from upturn.core.episode import Decision, Episode
+from upturn.core.episode import Decision, Episode, Trace
 from upturn.strategies.evidence import Evidence
 
 LEAST_THINKING = 16  # tokens; fewer may not even open the block, so thinking is turned off
@@ -26,12 +26,18 @@ class UntilSure:
             if trace.loops:
                 return Decision(episode.wind_up(trace, self.final), "loop")
             probe = episode.open_probe(trace) if self.threshold else None
-            if probe and self.threshold and evidence.add(probe) >= self.threshold:
+            if probe and self.threshold and evidence.add(probe, trace.tokens) >= self.threshold:
                 return Decision(episode.reply_after(probe, self.final), "sure", probe.confidence)
         trace = writing.finish()
-        is_short = episode.has_short_answer
-        if is_short is None:
-            is_short = evidence.has_answer or trace.answer_source not in ("none", "guessed")
         if trace.ending == "cut_off":
             return Decision(trace, "budget")
-        return Decision(trace, "finished" if is_short else "no_short_answer")
+        return Decision(
+            trace, "finished" if is_short(episode, evidence, trace) else "no_short_answer"
+        )
+
+
+def is_short(episode: Episode, evidence: Evidence, trace: Trace) -> bool:
+    """Whether the question had a short answer, as far as the user, a probe or the reply shows."""
+    if episode.has_short_answer is not None:
+        return episode.has_short_answer
+    return evidence.has_answer or trace.answer_source not in ("none", "guessed")

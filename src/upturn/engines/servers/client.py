@@ -1,27 +1,22 @@
 """The engine for a vLLM, SGLang, llama.cpp or Ollama URL."""
 
 import asyncio
-import json
 import logging
 import random
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, nullcontext, suppress
+from contextlib import aclosing, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import httpx
 
 from upturn.core.config import Runtime
 from upturn.core.errors import EngineError, InputError, UpstreamError
-from upturn.core.files import Json
 from upturn.core.hashing import digest
 from upturn.engines.checkpoint import WEIGHT_FILES, Checkpoint, remembered_digest
 from upturn.engines.protocol import Chunk, EngineInfo, Listener, Request, TokenIds
 from upturn.engines.remote import RemoteEngine
-from upturn.engines.servers.address import API_KEY_VARIABLE, Address
 from upturn.engines.servers.dialect import Delta, Dialect
-from upturn.engines.servers.discovery import is_named
+from upturn.engines.servers.discovery import is_named, kind_of, listings_of
+from upturn.engines.servers.link import Link
 from upturn.engines.servers.llamacpp import LlamaCppDialect
 from upturn.engines.servers.ollama import OllamaDialect
 from upturn.engines.servers.room import Room
@@ -37,29 +32,20 @@ _DIALECTS: dict[str, type[Dialect]] = {
     "vllm": VllmDialect,
     "sglang": SglangDialect,
     "llamacpp": LlamaCppDialect,
+    "ollama": OllamaDialect,
 }
-_STREAMS = {"text/event-stream": b"data:", "application/x-ndjson": b""}  # what begins an event
 _VOCABULARY_PROBE = "Therefore 12 apples cost \\boxed{3.50} euros; naïve 数学 works.\n\nDone"
 
 
 class ServerEngine(RemoteEngine):
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
-        self.address = Address.of(runtime.engine)
-        self._url = self.address.url
+        self._link = Link(runtime.engine, runtime.timeout)
+        self._url = self._link.url
         self._retries = runtime.retries
+        self._vocabulary = max(checkpoint.settings.get("vocab_size", 0), len(checkpoint.tokenizer))
         self._concurrency = runtime.concurrency
+        self._reported = 0.0
         self._reading: dict[TokenIds, asyncio.Event] = {}  # prompts that the server has yet to read
-        try:
-            self._http = httpx.AsyncClient(
-                base_url=self._url,
-                headers=self.address.headers,
-                timeout=runtime.timeout,
-                limits=httpx.Limits(max_connections=None),
-            )
-        except (httpx.InvalidURL, ValueError) as error:
-            raise InputError(
-                f"Cannot use the server's URL or key: {type(error).__name__}."
-            ) from None
         super().__init__()
         try:
             self.info = self._start(self._identify(checkpoint, runtime)).result()
@@ -69,7 +55,7 @@ class ServerEngine(RemoteEngine):
             raise InputError(error if isinstance(error, EngineError) else unexpected) from error
 
     async def _identify(self, checkpoint: Checkpoint, runtime: Runtime) -> EngineInfo:
-        listings = (await self._call("/v1/models", None))["data"] or []
+        listings = await listings_of(self._link)
         wanted = runtime.served_model or checkpoint.name
         named = [listing for listing in listings if is_named(listing, wanted)]
         if not named and (runtime.served_model or len(listings) != 1):
@@ -79,20 +65,14 @@ class ServerEngine(RemoteEngine):
             )
         [listing, *_] = named or listings
         self.model: str = listing["id"]
-        self.other_models = [each for each in listings if each is not listing]
-        # Ollama gives a model's publisher as its owner.
-        kind = _DIALECTS.get(listing["owned_by"], OllamaDialect)
-        if kind is OllamaDialect:
-            try:
-                await self._call("/api/version", None)
-            except EngineError as error:
-                raise KeyError from error
-        self._dialect = kind(listing, checkpoint)
+        kind = _DIALECTS[await kind_of(self._link, listings) or ""]
+        is_adapter = named and listing["id"] not in (wanted, f"{wanted}:latest")
+        self._dialect = kind({**listing, "id": wanted} if is_adapter else listing, checkpoint)
         if not named:
             log.warning("The server calls its model %s. Taking it for %s.", self.model, wanted)
 
         await self._check_vocabulary(checkpoint)
-        served = await self._dialect.describe(self._call)
+        served = await self._dialect.describe(self._link.call)
         slots = min(self._concurrency, served.slots or self._concurrency)
         self._room = Room(slots, served.shared_context)
         name, tag = self._dialect.name, [runtime.engine_tag] if runtime.engine_tag else []
@@ -114,7 +94,7 @@ class ServerEngine(RemoteEngine):
         probe = _VOCABULARY_PROBE + tokenizer.special_tokens.get("eos_token", "")
         ours = tokenizer.encode(probe)
         body = self._dialect.tokenize_body(probe)
-        if body and (await self._call("/tokenize", body))["tokens"] != ours:
+        if body and (await self._link.call("/tokenize", body))["tokens"] != ours:
             raise EngineError(
                 f"The server's vocabulary is not that of {checkpoint.name}: the same text gives "
                 f"other token IDs. It serves {self.model}. Name that model with --model."
@@ -182,7 +162,9 @@ class ServerEngine(RemoteEngine):
             except UpstreamError as error:
                 if error.status < 500 and error.status not in (408, 429):
                     raise
-                if failures == self._retries:
+                # Silence has taken its time already, so it gets one more try at most.
+                is_silent = isinstance(error.__cause__, TimeoutError)
+                if failures >= (min(1, self._retries) if is_silent else self._retries):
                     raise UpstreamError(
                         f"{error} Gave up after {failures + 1} tries. Finished samples are "
                         "stored, so the same command goes on from here.",
@@ -191,62 +173,30 @@ class ServerEngine(RemoteEngine):
                     ) from error
                 longest = min(FIRST_BACKOFF_SECONDS * 2**failures, LONGEST_BACKOFF_SECONDS)
                 failures += 1
+                self._report(failures, "was silent" if is_silent else f"failed ({error.status})")
                 await asyncio.sleep(random.uniform(longest / 2, longest))
+
+    def _report(self, failures: int, what: str) -> None:
+        """Once for all the samples that fail together."""
+        if (now := self._loop.time()) > self._reported + FIRST_BACKOFF_SECONDS / 2:
+            self._reported = now
+            log.warning("%s %s. Trying again: retry %d.", self._url, what, failures)
 
     async def _deltas(self, request: Request, sample: int) -> AsyncGenerator[Delta, None]:
         body, num_received = self._dialect.body(request, request.seed_of(sample)), 0
-        async with aclosing(self._events(self._dialect.path, body)) as events:
+        async with aclosing(self._link.events(self._dialect.path, body)) as events:
             async for event in events:
-                delta = self._dialect.delta(event, request, num_received)
+                try:
+                    delta = self._dialect.delta(event, request, num_received)
+                    if not all(0 <= token < self._vocabulary for token in delta.token_ids):
+                        raise ValueError
+                except (AttributeError, LookupError, TypeError, ValueError) as error:
+                    raise self._link.failure(error) from error
                 num_received += len(delta.token_ids)
                 yield delta
 
-    async def _call(self, path: str, body: Json | None) -> Json:
-        [reply] = [event async for event in self._events(path, body)]
-        return reply
-
-    async def _events(self, path: str, body: Json | None) -> AsyncGenerator[Json, None]:
-        """The reply as one object, or as many if it is a stream."""
-        try:
-            async with self._http.stream("POST" if body else "GET", path, json=body) as reply:
-                if not reply.is_success:
-                    await reply.aread()
-                    raise self._refusal(reply.status_code, reply.text)
-                kind = reply.headers.get("content-type", "").partition(";")[0]
-                if (lead := _STREAMS.get(kind)) is None:
-                    yield json.loads(await reply.aread())
-                    return
-                # Split as bytes: a reader of text would also break lines at U+2028 in a token.
-                unread = b""
-                async for received in reply.aiter_bytes():
-                    *lines, unread = (unread + received).split(b"\n")
-                    for line in lines:
-                        data = line.removeprefix(lead).strip()
-                        if line.startswith(lead) and data not in (b"", b"[DONE]"):
-                            if "error" in (event := json.loads(data)):
-                                raise self._refusal(None, data.decode())
-                            yield event
-        except httpx.TransportError as error:
-            raise UpstreamError(f"Cannot reach {self._url}: {type(error).__name__}.") from error
-        except ValueError as error:
-            raise EngineError(f"{self._url}{path} did not answer in JSON.") from error
-
-    def _refusal(self, status: int | None, text: str) -> UpstreamError:
-        """An error in a stream has no `status` but the one in its own text."""
-        said: Any = self.address.without_key(text)
-        with suppress(ValueError, AttributeError):
-            said = json.loads(said)
-            said = said.get("error", said)
-            status, said = status or said.get("code"), said.get("message", said)
-        status = status if isinstance(status, int) and 400 <= status < 600 else 502
-        said = " ".join(str(said).split())[:1000]
-        if status in (401, 403):
-            message = f"{self._url} refused the API key. Set {API_KEY_VARIABLE}."
-            return UpstreamError(message, status, f"The upstream server refused our key: {said}")
-        return UpstreamError(f"{self._url} answered {status}: {said[:300]}", status, said)
-
     async def _disconnect(self) -> None:
-        await self._http.aclose()
+        await self._link.close()
 
 
 def _state_of(places: list[Path]) -> str:

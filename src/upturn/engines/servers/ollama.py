@@ -2,6 +2,7 @@
 
 from upturn.core.errors import EngineError
 from upturn.core.files import Json
+from upturn.engines.chat import Chat
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.protocol import Request
 from upturn.engines.servers.dialect import Call, Delta, Served
@@ -9,6 +10,7 @@ from upturn.engines.servers.spelling import Spelling
 
 # It does not say how many it writes at once, and the others wait in silence.
 SLOTS = 4
+CONTROL_TOKEN = 3  # a kind of token in a GGUF file
 LONGEST_CHARACTER = 4  # in tokens; it gives no part of one
 
 
@@ -33,6 +35,13 @@ class OllamaDialect:
                 f"The vocabulary of Ollama's {self._model} is not that of {self._checkpoint.name}. "
                 "Name the model that it was made from with --model."
             )
+        kinds = facts.get("tokenizer.ggml.token_type") or []
+        closing = self._checkpoint.tokenizer.added.get(Chat(tokenizer).thinking.markers.closing)
+        if closing is not None and kinds[closing : closing + 1] == [CONTROL_TOKEN]:
+            raise EngineError(
+                f"Ollama leaves the markers of {self._model}'s thinking out of raw text. Put "
+                "upturn serve in front of it, which needs none, or use llama.cpp."
+            )
         adds_start = facts.get("tokenizer.ggml.add_bos_token", True)
         self._start = (tokenizer.id_of("bos_token"),) if adds_start else None
         # Asking for another context would load the model again, under its other clients too.
@@ -55,7 +64,7 @@ class OllamaDialect:
             "stream": True,
             "logprobs": True,
             "truncate": False,
-            "shift": False,
+            "think": False,  # or it would take the thinking out of the text
             "options": {
                 "num_ctx": self._context,
                 "num_predict": max(request.max_tokens, LONGEST_CHARACTER),
@@ -63,7 +72,6 @@ class OllamaDialect:
                 "top_k": request.sampling.top_k,
                 "top_p": request.sampling.top_p,
                 "min_p": 0.0,
-                "typical_p": 1.0,
                 "repeat_penalty": 1.0,
                 "presence_penalty": 0.0,
                 "frequency_penalty": 0.0,

@@ -23,6 +23,8 @@ class SglangDialect:
 
     def __init__(self, listing: Json, checkpoint: Checkpoint) -> None:
         self._listing = listing
+        name = listing["id"] if listing.get("parent") else listing["id"].partition(":")[2]
+        self._adapter = {"lora_path": name} if name else {}
         self._is_raw = os.environ.get(RAW_LOGPROBS_VARIABLE, "").lower() in ("1", "true")
         if not self._is_raw:
             log.info(
@@ -35,15 +37,20 @@ class SglangDialect:
         info = await call("/server_info", None)
         identity = {key: info.get(key) for key in ("model_path", "revision")}
         precision = info.get("quantization") or info.get("dtype") or "as served"
-        return Served(
-            identity, self._listing.get("max_model_len"), precision, folder=identity["model_path"]
+        # Its cache may hold less than the model's context.
+        limits = (
+            self._listing.get("max_model_len"),
+            *map(info.get, ("max_req_len", "max_req_input_len")),
         )
+        context = min(filter(None, limits), default=None)
+        return Served(identity | self._adapter, context, precision, folder=identity["model_path"])
 
     def tokenize_body(self, text: str) -> Json:
         return {"model": self._listing["id"], "prompt": text, "add_special_tokens": False}
 
     def body(self, request: Request, seed: int) -> Json:
         return {
+            **self._adapter,
             "input_ids": request.prompt_ids,
             "stream": True,
             "return_logprob": True,

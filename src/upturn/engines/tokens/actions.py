@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from upturn.answers.probing import CHECK_QUESTION, FORCE_PHRASE, OPEN_PROBE_PHRASE, new_paragraph
 from upturn.core.episode import CHECKPOINT_TOKENS, CLOSING_LINE, OPEN_PROBE_TOKENS, PROBE_TOKENS
 from upturn.core.errors import InputError
 from upturn.engines.chat import Turn
@@ -10,11 +11,6 @@ from upturn.engines.protocol import Request, TokenIds
 from upturn.engines.tokens.reasoner import Reasoner
 from upturn.engines.tokens.trace import TokenTrace
 from upturn.engines.tokens.transcript import Boundary
-
-FORCE_PHRASE = "The final answer is $\\boxed{"
-# DEER's words (Yang and others, 2025). Reasoning models end their thinking this way.
-OPEN_PROBE_PHRASE = "**Final Answer**\n\\boxed"
-CHECK_QUESTION = "Is your final answer correct? Reply with Yes or No only."
 
 
 @dataclass(frozen=True)
@@ -113,8 +109,7 @@ def wind_up_action(reasoner: Reasoner, trace: TokenTrace) -> Action:
 def _new_paragraph(reasoner: Reasoner, trace: TokenTrace, words: str) -> tuple[int, TokenIds]:
     """Where they go, and their tokens."""
     cut = min(trace.end.index, trace.num_readable)
-    last = trace.transcript.text_before(cut)[-2:]
-    return cut, reasoner.chat.inline("\n" * len(last.rstrip("\n")) + words)
+    return cut, reasoner.chat.inline(new_paragraph(trace.transcript.text_before(cut), words))
 
 
 def _with_budget(reasoner: Reasoner, trace: TokenTrace, action: Action) -> Action:

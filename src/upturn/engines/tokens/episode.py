@@ -9,15 +9,16 @@ from dataclasses import replace
 from typing import Protocol
 
 from upturn.answers.extract import extract
+from upturn.answers.probing import chance_of_yes
 from upturn.core.episode import (
     GREEDY,
-    PROBE_SHARE,
     PROBE_TOKENS,
     Decision,
     Episode,
     Probe,
     Sampling,
     Strategy,
+    room_to_think,
 )
 from upturn.core.errors import EngineError, InputError
 from upturn.core.hashing import digest
@@ -26,7 +27,7 @@ from upturn.engines.protocol import Chunk, Request, TokenIds
 from upturn.engines.tokens import actions
 from upturn.engines.tokens.actions import Action
 from upturn.engines.tokens.backend import Backend
-from upturn.engines.tokens.probes import chance_of_yes, greedy_request, probe_request, read_probe
+from upturn.engines.tokens.probes import greedy_request, probe_request, read_probe
 from upturn.engines.tokens.reasoner import Prompt
 from upturn.engines.tokens.stream import Stream
 from upturn.engines.tokens.trace import CONTEXT_TOKENS, TokenTrace, draft_of, ending_of
@@ -34,7 +35,6 @@ from upturn.engines.tokens.writing import Build, TokenWriting, Watcher
 
 # Stands between an answer in the kept text and a new ending, which may give another.
 REVISION_NOTE = "(What follows replaces the answer above.)\n\n"
-REPLY_TOKENS = 1024  # kept for a reply, unless that is over half of the budget
 
 Order = Callable[[int], int]  # the number of the first, second, ... sample that is used
 
@@ -90,7 +90,7 @@ class TokenEpisode(Episode[TokenTrace]):
 
     @property
     def thinking_room(self) -> int:
-        return int((self.budget - min(self.budget / 2, REPLY_TOKENS)) * (1 - PROBE_SHARE))
+        return room_to_think(self.budget)
 
     def can_draft(self, thinking: bool = True, sampling: Sampling | None = None) -> bool:
         if self.writings and self._room < 2 * self.budget + PROBE_TOKENS:
@@ -176,7 +176,9 @@ class TokenEpisode(Episode[TokenTrace]):
             return None
 
         def build(chunk: Chunk, _: Sequence[str] | None) -> TokenTrace:
-            self.checks[writing] = chance_of_yes(self.reasoner, chunk)
+            self.checks[writing] = chance_of_yes(
+                self.reasoner.chat.decode(chunk.token_ids), chunk.logprobs
+            )
             return replace(trace, parent=trace, action=action)
 
         writing = self._open(greedy_request(self.reasoner, trace, action), build)

@@ -48,6 +48,10 @@ class TokenTrace(Trace):
         return fmean(self.logprobs) if self.logprobs else None
 
     @property
+    def thinking_tokens(self) -> int | None:
+        return self.transcript.thinking_tokens
+
+    @property
     def finish_reason(self) -> FinishReason:
         is_answered = self.ending == "forced" and self.answer
         return "stop" if self.ending == "finished" or is_answered else "length"

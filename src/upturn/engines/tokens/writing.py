@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from upturn.core.episode import CHECKPOINT_TOKENS, Writing
+from upturn.core.episode import CHECKPOINT_TOKENS, Writing, last_call
 from upturn.core.errors import InputError
 from upturn.engines.decoding import Decoder
 from upturn.engines.protocol import Chunk, FinishReason
@@ -69,13 +69,12 @@ class TokenWriting(Writing[TokenTrace]):
     def think_to(self, place: int, room: int) -> TokenTrace | None:
         if not self._thinks:
             return None
-        last_call = room - min(CHECKPOINT_TOKENS, room // 4)
-        place = max(min(place, last_call), self.tokens + 1)
+        place = max(min(place, last_call(room)), self.tokens + 1)
         end = min(place + CHECKPOINT_TOKENS, room)
         while self.tokens < place or not (self.tokens == end or self._at_paragraph_break):
             if self.trace or not self._read(end if self._in_segments else room):
                 return None
-        is_last = self.tokens >= (last_call if self._at_paragraph_break else room)
+        is_last = self.tokens >= (last_call(room) if self._at_paragraph_break else room)
         trace = self._beginning(self.tokens, "length" if is_last else None)
         if not trace.end.in_think:
             return None

@@ -38,6 +38,10 @@ class RecordedTrace(Trace):
         _lacking("text")
 
     @property
+    def thinking_tokens(self) -> int | None:
+        return self.tokens if self.sample.cut_off else self.sample.thinking_tokens
+
+    @property
     def loops(self) -> bool:
         return False  # there is no text to tell by
 

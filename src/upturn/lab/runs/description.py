@@ -6,10 +6,10 @@ from dataclasses import asdict
 from typing import Any
 
 from upturn.answers.verify import Grader
+from upturn.core.config import is_url
 from upturn.core.hashing import digest
 from upturn.core.machine import processor, software_versions
 from upturn.engines.checkpoint import Checkpoint
-from upturn.engines.select import is_url
 from upturn.lab.runs.plan import Plan
 
 # These change how fast a run goes, not what it finds, so a resumed run may change them.

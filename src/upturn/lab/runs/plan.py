@@ -14,6 +14,7 @@ from upturn.core.config import (
     PRESETS,
     Config,
     Recipe,
+    is_url,
     own_settings,
     plain_name,
     warn_of_unread,
@@ -27,7 +28,6 @@ from upturn.corrector.corrector import Corrector
 from upturn.corrector.fitted import Fitted, is_calibration
 from upturn.corrector.opening import default_heads, load_fitted, open_backend
 from upturn.engines.protocol import Engine
-from upturn.engines.select import is_url
 from upturn.engines.tokens.backend import Backend
 from upturn.engines.tokens.episode import Order
 from upturn.lab.questions.reading import Question, describe_columns, in_fixed_order, read_questions

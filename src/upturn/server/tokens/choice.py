@@ -1,50 +1,43 @@
 """One choice of one request: watches its episode, and says what may be shown and when."""
 
+import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from upturn.answers.extract import extract
 from upturn.core.episode import Probe, revises
+from upturn.core.files import Json
 from upturn.core.response import Response
+from upturn.corrector.corrector import Corrector
 from upturn.engines.protocol import TokenIds
 from upturn.engines.tokens.account import probe_record
+from upturn.engines.tokens.reasoner import Prompt
 from upturn.engines.tokens.trace import TokenTrace
 from upturn.engines.tokens.writing import Watcher
-from upturn.server.channels import CONTENT, REASONING, Channels
-from upturn.server.policy import Treatment
-from upturn.server.wire import ChatRequest
-
-EVENT = "upturn_event"
-_PUBLIC = (
-    *("gate_score", "corrected", "action", "cut", "reason", "answer", "answer_source"),
-    *("strategy", "confidence", "candidates", "lacks", "usage"),
-)
+from upturn.server.apis.reply import Reply
+from upturn.server.asked import UpturnOptions
+from upturn.server.completion import Finished
+from upturn.server.tokens.channels import CONTENT, REASONING, Channels
 
 
-@dataclass(frozen=True)
-class Finished:
-    message: dict[str, str]
-    finish_reason: str
-    generated_tokens: int
-    response: Response
-
-
-class Choice:
-    """It is its episode's `Observer`. `show` gets a delta's fields, or none at the first token."""
+class TokenChoice:
+    """It is its episode's `Observer`."""
 
     def __init__(
         self,
-        treatment: Treatment,
-        seed: int,
-        request: ChatRequest,
-        show: Callable[[dict[str, Any]], None],
+        index: int,
+        reply: Reply,
+        corrector: Corrector,
+        prompt: Prompt,
+        limit: float,
+        options: UpturnOptions,
+        stops: Sequence[str],
     ) -> None:
-        self._treatment, self._show = treatment, show
-        self._corrector = corrector = treatment.corrector.following({}, seed)
-        self._options = options = request.upturn
-        self._stops = request.stop
+        self._index, self._reply, self._corrector = index, reply, corrector
+        self._options, self._stops = options, stops
+        self._soon = asyncio.get_running_loop().call_soon_threadsafe
         self._chat = corrector.backend.reasoner.chat
         self._shows_draft = options.stream_draft and options.enabled and not options.draft_ids
         # The thinking that a correction drops is held back like the rest.
@@ -56,15 +49,18 @@ class Choice:
         self._message: dict[str, str] = defaultdict(str)
         self._num_fed = 0  # characters of the response that have gone to its channels
         self._num_shown = 0  # of those, the ones that an earlier trace has shown
-        self._has_begun = False
         # In the episode's account, but not written for this request.
         self._unwritten = len(options.draft_ids or ())
         self._episode = corrector.episode(
-            treatment.prompt, given=options.draft_ids, observer=self, limit=treatment.limit
+            prompt, given=options.draft_ids, observer=self, limit=limit
         )
+        self._has_begun = False
 
     def run(self) -> Finished:
-        response, trace = self._corrector.respond(self._episode)
+        if self._corrector.backend.source.info.visible_weights is None:
+            self._begin()  # no other server can still refuse it, with a status of its own
+        response, decision = self._corrector.respond(self._episode)
+        trace = decision.trace
         self._end_draft()
         channels = self._channels = self._channels or self._new_channels(
             trace.prompt_ids, trace.transcript.has_turn
@@ -77,20 +73,47 @@ class Choice:
         self._send(channels.feed("", last=True))
         if response.finish_reason == "stop":
             self._send(channels.last_thought_as_content())
-        if self._treatment.is_chat and response.reason not in ("sure", "finished"):
-            response = replace(response, answer=None, answer_source="none")
-            if self._corrector.has_heads and response.strategy == "single":  # as `correct` says it
-                response = replace(response, reason="no_answer", gate_score=0.0)
+        if not self._reply.streams:
+            self._soon(self._add, dict(self._message), None)
+        if self._corrector.has_heads and response.reason == "no_short_answer":
+            response = replace(response, reason="no_answer", gate_score=0.0)  # as `correct` says it
         elif channels.stopped:
             sent = extract(self._message[CONTENT], self._corrector.backend.recipe.extractor)
             answer, source = (sent.text, sent.source) if sent else (None, "none")
             response = replace(response, answer=answer, answer_source=source)
         reason = "stop" if channels.stopped else response.finish_reason
-        generated = response.usage.generated_tokens - self._unwritten
-        return Finished({CONTENT: "", **self._message}, reason, generated, response)
+        ending, usage = {"finish_reason": reason, "logprobs": None}, self._usage(response, trace)
+        is_empty = not self._message.get(CONTENT, "").strip()
+        return Finished(decision, response, ending, usage, is_empty, len(response.prompt_ids))
 
     def abandon(self) -> None:
         self._episode.abandon()
+
+    def _usage(self, response: Response, trace: TokenTrace) -> Json:
+        generated, thinking = (
+            response.usage.generated_tokens - self._unwritten,
+            trace.thinking_tokens,
+        )
+        details = {
+            "reasoning_tokens": max(0, generated - (trace.tokens - thinking)) if thinking else 0,
+            # OpenAI's name for tokens that were generated, are billed, and are not shown.
+            "rejected_prediction_tokens": response.usage.dropped_tokens,
+        }
+        counts = {"prompt_tokens": response.usage.prompt_tokens, "completion_tokens": generated}
+        return {**counts, "completion_tokens_details": details}
+
+    def _begin(self) -> None:
+        if not self._has_begun:
+            self._has_begun = True
+            self._show({"role": "assistant", CONTENT: ""})
+
+    def _show(self, delta: Json, event: Json | None = None) -> None:
+        if self._reply.streams:
+            self._soon(self._add, delta, event)
+
+    def _add(self, delta: Json, event: Json | None) -> None:
+        self._reply.add_delta(self._index, delta, **({"upturn_event": event} if event else {}))
+        self._reply.flush_soon()
 
     def opened(
         self, number: int, prompt_ids: TokenIds, lead: Sequence[str], final: bool, has_turn: bool
@@ -113,9 +136,7 @@ class Choice:
         own.skip(lead)
 
         def watch(piece: str) -> bool:
-            if not self._has_begun:
-                self._has_begun = True
-                self._show({})
+            self._begin()
             self._tell({"trace": number, "text": piece})
             parts = own.feed(piece)
             if final:
@@ -134,7 +155,7 @@ class Choice:
 
     def _tell(self, event: dict[str, Any]) -> None:
         if self._options.events:
-            self._show({EVENT: event})
+            self._show({}, event)
 
     def _show_thinking(self, number: int, parts: list[tuple[str, str]]) -> None:
         for channel, part in parts:
@@ -169,13 +190,3 @@ class Choice:
         return Channels(
             chat.thinking, chat.markers, self._stops, chat.opens_think(prompt_ids), has_turn
         )
-
-
-def summary(response: Response, trace: bool) -> dict[str, Any]:
-    """The `upturn` object of a reply."""
-    fields = response.to_dict()
-    if trace:
-        return fields
-    for candidate in fields["candidates"]:
-        del candidate["text"]
-    return {name: fields[name] for name in _PUBLIC}

@@ -1,0 +1,1 @@
+"""The APIs that clients speak. Each is translated to chat, and from chat's chunks."""

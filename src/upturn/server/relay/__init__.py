@@ -1,0 +1,1 @@
+"""Chat in front of another server, which keeps its own template, sampling and parsers."""

@@ -1,0 +1,1 @@
+"""Chat over token IDs: for a model in this process, and for trained heads."""
