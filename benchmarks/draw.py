@@ -49,7 +49,7 @@ def main():
 
     with plan.backend.connect():
         signal.signal(signal.SIGINT, keep_and_leave)
-        list(parallel_map(draw, plan.evaluation, args.at_once, len(plan.evaluation)))
+        list(parallel_map(draw, plan.evaluation, args.at_once))
 
 
 if __name__ == "__main__":

@@ -6,8 +6,6 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 
-import httpx
-
 
 @contextmanager
 def served(flags):
@@ -19,10 +17,9 @@ def served(flags):
     with subprocess.Popen(command) as server:
         try:
             while server.poll() is None:
-                with suppress(httpx.TransportError):
-                    httpx.get(f"{url}/health")
+                with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
                     break
-                time.sleep(0.5)
+                time.sleep(0.02)
             assert server.poll() is None, "The server did not start."
             yield url, server
         finally:

@@ -1,5 +1,6 @@
 """From a response to a verdict, by kind of answer. Near misses stand beside each."""
 
+import itertools
 import json
 from contextlib import closing
 
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from upturn.answers.extract import extract
+from upturn.answers.groups import Groups
 from upturn.answers.verify import Verifier
 from upturn.lab.questions.cells import gold_of
 from upturn.lab.questions.reading import read_questions
@@ -170,7 +172,7 @@ def test_each_kind_and_its_near_misses(verify, kind):
     assert not verify.undecided
 
 
-@pytest.mark.parametrize("name", ["grading", "grading_more"])
+@pytest.mark.parametrize("name", ["grading", "grading_more", "grading_formats"])
 def test_the_shared_cases(shared, upturn_command, name):
     path = shared / f"cases/{name}.jsonl"
     cases = map(json.loads, path.read_text().splitlines())
@@ -240,3 +242,67 @@ def test_a_polynomial_is_itself_in_any_form_and_no_other(verify, factors, data):
     verify.undecided.clear()
     assert verify(factored, expanded) and verify(written(coefficients), factored)
     assert not verify(written(changed), factored) and not verify.undecided
+
+
+@pytest.mark.parametrize(
+    ("response", "right", "wrong"),
+    [
+        ("The answer is 6</s>", "6", "7"),
+        ("The answer is (B)<｜end▁of▁sentence｜>\n", "B", "C"),
+        ('```json\n{"steps": "2 + 3 = 5, so 9", "finalAnswer": 0.50}\n```', "1/2", "9"),
+        ('Here: {"result": {"value": "x^2+1"}, "confidence": 1}', "1+x^2", "1"),
+        ('{"reasoning": "not \\\\boxed{3}", "answer": ["2", "9"]}', "9, 2", "3"),
+        ('{"answer": "\\frac{1}{2}"}', "0.5", "2"),
+        ('{"answer": "Paris", "confidence": 0.9}', "paris", "0.9"),
+        ('{"answer": "She has 12 apples left."}', "12", "13"),
+        ('{"total": 42}', "42", "4"),
+        ("So $x = \\boxed{-1}$, $x = \\boxed{2}$, or $x = \\boxed{5}$.", "5, 2, -1", "5"),
+        ("\\[\\boxed{3} \\quad \\text{and} \\quad \\boxed{4}\\]", "3, 4", "4"),
+        ("It is \\boxed{4}, or rather \\boxed{5}.", "5", "4, 5"),
+        ("So x is \\boxed{2}, and thus the area is \\boxed{9}.", "9", "2, 9"),
+        ("It is \\boxed{0.5} or \\boxed{\\frac12}.", "1/2", "2"),
+        ("\\boxed{-2 \\le x < 7}", "[-2,7)", "(-2,7)"),
+        ("\\boxed{\\text{She earns \\$}360\\text{ in all}}", "360", "36"),
+        ("\\boxed{\\text{It is not } 12}", None, "12"),
+        ("\\boxed{\\text{Any multiple of } 3}", None, "3"),
+        ("It is \\boxed{7}, in the \\boxed{...} format.", "7", "8"),
+        ("\\boxed{\\text{B) } \\frac{3}{4}}", "0.75", "3"),
+    ],
+)
+def test_answers_as_served_models_give_them(verify, response, right, wrong):
+    assert not is_right(verify, response, wrong)
+    assert right is None or is_right(verify, response, right)
+
+
+@pytest.mark.parametrize(
+    ("rest", "reason", "answer"),
+    [
+        ("</think>First add 3 and", "length", "12"),
+        ("</think>First add 3 and", None, "12"),
+        ("</think>So it is \\boxed{1", "length", "12"),
+        ("</think>The answer is 1", "length", "12"),
+        ("</think>", "length", "12"),
+        ("</think>No, \\boxed{13}, since 3 and", "length", "13"),
+        ("</think>She has 15 left.", None, "15"),
+        ("Wait, 3 and", "length", None),
+    ],
+)
+def test_a_box_in_ended_thinking_stands_if_the_reply_is_cut_off(
+    upturn_command, tmp_path, rest, reason, answer
+):
+    row = {"response": "<think>It is \\boxed{12}.\n" + rest, "answer": 1, "finish_reason": reason}
+    (tmp_path / "a.jsonl").write_text(json.dumps(row))
+    assert (
+        json.loads(upturn_command("grade", tmp_path / "a.jsonl", "--json")[1])["extracted"]
+        == answer
+    )
+
+
+def test_votes_group_alike_in_every_order_and_no_group_holds_unequal_answers(verify):
+    found = set()
+    for answers in itertools.permutations(["7", "50%", "0.5", "50", "1/2"]):
+        groups = Groups(verify.same)
+        for answer in answers:
+            groups.add(answer)
+        found.add(frozenset(map(frozenset, groups.all)))
+    assert found == {frozenset(map(frozenset, [["7"], ["50"], ["0.5", "1/2", "50%"]]))}

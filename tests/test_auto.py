@@ -22,7 +22,7 @@ from upturn.cli import answers
 from upturn.core.config import THINKING_REASONER
 from upturn.core.episode import CLOSING_LINE
 from upturn.core.loops import loops
-from upturn.server.channels import REASONING
+from upturn.server.tokens.channels import REASONING
 
 REPLY = "So the answer is 42."
 

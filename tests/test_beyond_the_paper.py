@@ -18,7 +18,8 @@ import upturn
 from upturn.core.config import CONTROLS
 from upturn.core.errors import InputError
 from upturn.core.hashing import digest
-from upturn.lab.report.rebuild import publish, rebuild
+from upturn.lab.report.publishing import publish
+from upturn.lab.report.rebuild import rebuild
 from upturn.paper.logistic import Logistic
 
 BETTER = {"gate": "linear", "gate_features": ["answer", "middle_mean"], "policy": "actions"}

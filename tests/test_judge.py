@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import psutil
@@ -24,7 +25,7 @@ def judges(parent):
 def test_a_judge_killed_while_idle_starts_again():
     with closing(Verifier()) as verify:
         assert verify("(x+3)^2", "x^2+6x+9")
-        verify._judge._child._process.kill()
+        verify._judge._idle[0]._process.kill()
         assert verify(r"\sqrt{8}", r"2\sqrt{2}") and not verify.undecided
 
 
@@ -32,7 +33,7 @@ def test_a_timeout_is_counted_and_never_cached():
     pair = r"\sin^2 x", r"1-\cos^2 x"
     with closing(Verifier(time_limit=1)) as verify:
         assert verify(r"\sqrt{4}", "2")
-        psutil.Process(verify._judge._child._process.pid).suspend()
+        psutil.Process(verify._judge._idle[0]._process.pid).suspend()
         assert not verify(*pair)
         assert verify.undecided == {pair: "timeout"}
         verify._judge._time_limit = 60
@@ -96,3 +97,15 @@ def test_grade_counts_answers_with_no_verdict(upturn_command, tmp_path):
     (tmp_path / "rows.json").write_text(json.dumps(rows))
     output = upturn_command("grade", tmp_path / "rows.json")[1]
     assert "1 boxed, 1 guessed" in output and "not counted as right: 1 unreadable" in output
+
+
+def test_a_slow_comparison_holds_up_no_other():
+    with closing(Verifier(time_limit=999)) as verify, ThreadPoolExecutor() as pool:
+        assert verify("x+x", "2x")
+        [first] = verify._judge._idle
+        slow = pool.submit(verify.same, ENDLESS, r"\sqrt{2}")
+        eventually(lambda: not verify._judge._idle)
+        assert verify.same("(x+3)^2", "x^2+6x+9") and not slow.done()
+        verify._judge._time_limit = 0.1
+        first._process.kill()
+        assert slow.result() is False and not verify.undecided

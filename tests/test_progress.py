@@ -32,3 +32,12 @@ def test_the_time_for_a_whole_allowance_is_given_as_a_bound():
     pace.status(0)
     meter.count(tokens=100, work=1)
     assert pace.status(10) == (2, "10.0 tokens/s, at most 0:01:00 left")
+
+
+def test_the_time_left_follows_the_pace_of_the_last_slow_traces():
+    meter = Meter()
+    pace = Pace(1100, meter)
+    for second in range(1300):
+        meter.count(tokens=1, work=1 if second < 1000 else 0.1)
+        text = pace.status(second)[1]
+    assert text.endswith("0:11:40 left")

@@ -131,3 +131,77 @@ def test_numbers_as_other_programs_save_them(tmp_path, caplog):
     assert "2,5 are read as lists" in caplog.text
     with pytest.raises(InputError, match="decimal comma"):
         read(tmp_path, "question;answer\nQ;1 250,5\n", "csv")
+
+
+MORE_FILES = {
+    "python_list_options.csv": ("?\nA) iron\nB) steam\nC) salt", ["B", "A"]),
+    "numpy_list_options.csv": ("?\nA) iron\nB) steam\nC) salt\nD) oil", ["B", "A"]),
+    "scored_options.jsonl": ("?\nA) Honey\nB) Milk", ["A"]),
+    "other_passage_name.jsonl": ("drawer.\n\nWhere is the key?", ["drawer"]),
+    "other_question_name.jsonl": ("it\nA) warms\nB) cools", ["A"]),
+    "messages_column.jsonl": ("What is 2 plus 5?", ["7"]),
+    "hidden_labels.jsonl": ("cold?", ["", ""]),
+    "error_cell.csv": ("?", ["", "-15"]),
+    "decimal_comma.csv": ("?", ["7.5"]),
+}
+
+
+def test_the_further_shared_files(shared, caplog):
+    for path in (shared / "cases/more_files").iterdir():
+        ending, golds = MORE_FILES[path.name]
+        questions = read_questions(str(path)).questions
+        assert [question.gold for question in questions] == golds
+        assert all(question.text.endswith(ending) for question in questions)
+    assert "error_cell.csv: 0 rows repeat an earlier question, and 1 have no answer" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("cell", "options"),
+    [
+        ("""["it's", 'a, b']""", "A) it's\nB) a, b"),
+        ("['x y'\n 'array(1)']", "A) x y\nB) array(1)"),
+        ("[10 20]", "A) 10\nB) 20"),
+        (
+            "{'text': array(['x', 'y'], dtype=object), 'label': array(['A', 'B'], dtype=object)}",
+            "A) x\nB) y",
+        ),
+        ("[a] x [b] y", "[a] x [b] y"),
+    ],
+)
+def test_options_as_pandas_saves_them(tmp_path, cell, options):
+    quoted = cell.replace('"', '""')
+    assert read(tmp_path, f'question,choices,answer\nQ,"{quoted}",B', "csv") == [
+        Question(f"Q\n{options}", "B")
+    ]
+
+
+@pytest.mark.parametrize(
+    "cell", ["#N/A", "#REF!", "#NAME?", "#WERT!", "#¡VALOR!", "Err:502", "#####"]
+)
+def test_a_spreadsheets_error_is_never_gold(tmp_path, cell):
+    assert [each.gold for each in read(tmp_path, f"question,answer\nQ,{cell}\nR,#1", "csv")] == [
+        "",
+        "#1",
+    ]
+
+
+def test_decimal_commas_are_read_where_they_can_mean_nothing_else(tmp_path):
+    questions = read(tmp_path, "question;answer\nQ;-0,125\nR;1.234,5\nS;12,5 %", "csv")
+    assert [each.gold for each in questions] == ["-0.125", "1234.5", "12.5 %"]
+    with pytest.raises(InputError, match=r"line 3.*may mark thousands"):
+        read(tmp_path, "question;answer\nQ;7,5\nR;1.250", "csv")
+
+
+def test_text_that_is_left_out_of_a_question_is_named(tmp_path, caplog):
+    rows(
+        tmp_path,
+        {
+            "id": "a1",
+            "memo": "Ivo has a key.",
+            "question": "Who?",
+            "answer": "Ivo",
+            "solution": "It says so.",
+        },
+    )
+    assert caplog.text.rstrip().endswith("text that is in no question: memo.")
+    assert rows(tmp_path, {"question": "1 - 2?", "answer": -1}) == [Question("1 - 2?", "-1")]

@@ -6,21 +6,24 @@ import re
 import shlex
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import openai
 import pytest
 from support.gguf_file import write_gguf
-from support.live import serving
+from support.live import relaying
 from support.servers import real_ollama, real_server
 from test_engine_contract import needs_program
+from test_relay import ask, post
 from test_serve import create, streamed
 
 from upturn import Corrector, Decision, InputError
+from upturn.core.episode import CLOSING_LINE
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.protocol import GREEDY, Request, generate
-from upturn.server.upstream import HEADER
 
 pytestmark = pytest.mark.real
 
@@ -35,13 +38,13 @@ def gguf(tmp_path_factory):
     return write_gguf(folder, tmp_path_factory.mktemp("gguf") / "small.gguf", "Q8_0")
 
 
-@pytest.fixture(
-    scope="module",
-    params=[
-        pytest.param("llama.cpp", marks=needs_program("llama-server")),
-        pytest.param("Ollama", marks=needs_program("ollama")),
-    ],
-)
+KINDS = [
+    pytest.param("llama.cpp", marks=needs_program("llama-server")),
+    pytest.param("Ollama", marks=needs_program("ollama")),
+]
+
+
+@pytest.fixture(scope="module", params=KINDS)
 def upstream(request, gguf, tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     command = ["llama-server", "--model", gguf, "--threads", 1, "--jinja"]
@@ -51,16 +54,16 @@ def upstream(request, gguf, tmp_path_factory):
 
 
 def test_the_manuals_recipe_answers_streams_and_passes_on(upstream, tmp_path):
-    kind, theirs = upstream
-    section = MANUAL.read_text().split(f"### {kind}\n")[1]
-    recipe = re.sub(r"http://\S+", theirs, re.search(r"^upturn serve .*", section, re.M)[0])
+    _, theirs = upstream
+    recipe = re.sub(
+        r"http://\S+", theirs, re.search(r"^upturn serve .*", MANUAL.read_text(), re.M)[0]
+    )
     command = [sys.executable, "-m", *shlex.split(recipe), "--max-tokens", 48]
     with real_server(command, tmp_path / "log") as url:
         client = openai.OpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0)
         reply = create(client, QUESTION, seed=1)
         assert reply.upturn["strategy"] == "auto"
         assert reply.choices[0].message.content and reply.usage.completion_tokens <= 48
-        assert ("token_ids" in reply.upturn["lacks"]) == (kind == "Ollama")
         chunks = list(create(client, "Hello!", stream=True, temperature=0))
         assert len(chunks) > 5 and streamed(chunks).startswith("Hello")
 
@@ -72,9 +75,87 @@ def test_the_manuals_recipe_answers_streams_and_passes_on(upstream, tmp_path):
             httpx.post(f"{each}/v1/chat/completions", json=body, timeout=120)
             for each in (url, theirs)
         )
-        assert ours.headers[HEADER] == "response_format"
-        assert ours.json()["choices"] == bare.json()["choices"]
+        assert ours.json()["choices"][0].items() >= bare.json()["choices"][0].items()
         assert '"n"' in bare.json()["choices"][0]["message"]["content"]
+
+
+STORY = "Write a long story about a heron."
+CITY = {"type": "object", "properties": {"city": {"enum": ["Oslo"]}}, "required": ["city"]}
+# The model cannot think, but under a template that opens the block, its story is taken for that.
+OLLAMA_TEMPLATE = """
+{{- range $i, $_ := .Messages }}{{- $last := eq (len (slice $.Messages $i)) 1 -}}
+<|im_start|>{{ .Role }}
+{{ if and $last .Thinking }}<think>
+{{ .Thinking }}
+</think>
+
+{{ end }}{{ .Content }}{{ if or (not $last) (ne .Role "assistant") }}<|im_end|>
+{{ end }}{{ if and $last (ne .Role "assistant") }}<|im_start|>assistant
+<think>
+{{ if and $.IsThinkSet (not $.Think) }}
+</think>
+
+{{ end }}{{ end }}{{ end }}"""
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def thinking(request, gguf, shared, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("thinking")
+    template = shared / "data/chat_templates/Qwen-QwQ-32B.jinja"
+    command = ["llama-server", "--model", gguf, "--threads", 1, "--chat-template-file", template]
+    is_ollama = request.param == "Ollama"
+    with (
+        real_ollama(gguf, folder, OLLAMA_TEMPLATE)
+        if is_ollama
+        else real_server([*command, "--jinja"], folder / "log") as url,
+        relaying(url) as client,
+    ):
+        yield request.param, SimpleNamespace(url=url), client
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_thinking_that_overruns_its_limit_still_gives_valid_json(thinking, stream):
+    _, upstream, client = thinking
+    form = {"type": "json_schema", "json_schema": {"name": "city", "schema": CITY}}
+    asked = {"model": client.models.list().data[0].id, "temperature": 0, "max_tokens": 60}
+    alone = post(upstream, STORY, **asked).json()["choices"][0]
+    assert (alone["message"]["content"], alone["finish_reason"]) == ("", "length")
+    message, reason, told, usage = ask(client, STORY, stream, **asked, response_format=form)
+    assert (json.loads(message["content"]), reason, told["reason"]) == (
+        {"city": "Oslo"},
+        "stop",
+        "budget",
+    )
+    assert (
+        0
+        < usage["completion_tokens_details"]["reasoning_tokens"]
+        < usage["completion_tokens"]
+        <= 60
+    )
+    message, *_ = ask(client, STORY, stream, **asked)
+    assert message["content"].strip() and message["reasoning"].endswith(CLOSING_LINE)
+
+
+def test_a_trace_that_pauses_for_probes_goes_on_as_it_would_have(thinking):
+    kind, upstream, client = thinking
+    asked = {"model": client.models.list().data[0].id, "temperature": 0, "max_tokens": 40}
+    probes = []
+
+    def probing(episode):
+        writing = episode.draft(final=True)
+        probes.append(episode.open_probe(writing.think_to(8, 10)))
+        return Decision(writing.finish())
+
+    relay = client.service.relay
+    client.service.relay = replace(
+        relay, policy=replace(relay.policy, strategy=probing, short_answer=True)
+    )
+    message, *_ = ask(client, STORY, True, **asked)
+    client.service.relay = relay
+    alone = post(upstream, STORY, **asked).json()["choices"][0]["message"]
+    whole = alone.get("reasoning") or alone["reasoning_content"]
+    assert whole.startswith(message["reasoning"].rstrip()) and len(message["reasoning"]) > 70
+    assert probes[0].logprobs and probes[0].said.startswith("{"), kind
 
 
 @needs_program("llama-server")
@@ -82,13 +163,9 @@ def test_a_tool_call_comes_back_as_llama_cpp_gives_it(gguf, shared, tmp_path):
     """The model's own template knows no tools. Qwen's has the same markers, and does."""
     template = shared / "data/chat_templates/qwen2_5.jinja"
     command = ["llama-server", "--model", gguf, "--threads", 1, "--chat-template-file", template]
-    city = {"type": "object", "properties": {"city": {"enum": ["Oslo"]}}, "required": ["city"]}
-    asked = {"tools": [{"type": "function", "function": {"name": "weather", "parameters": city}}]}
+    asked = {"tools": [{"type": "function", "function": {"name": "weather", "parameters": CITY}}]}
     asked |= {"tool_choice": "required", "temperature": 0, "max_tokens": 60}
-    with (
-        real_server([*command, "--jinja"], tmp_path / "log") as theirs,
-        serving(Corrector.for_model(MODEL, engine=theirs, store=False)) as ours,
-    ):
+    with real_server([*command, "--jinja"], tmp_path / "log") as theirs, relaying(theirs) as ours:
         bare = openai.OpenAI(base_url=f"{theirs}/v1", api_key="unused")
         through, direct = (create(c, "Weather in Oslo?", **asked).choices[0] for c in (ours, bare))
         chunks = create(ours, "Weather in Oslo?", **asked, stream=True)

@@ -34,6 +34,10 @@ def differences(released, now, path=()):
         yield path, released, now
 
 
+# The changelog gives these their upgrade steps.
+CHANGED = [("parameters", "Corrector.from_pretrained", "store", "default")]
+
+
 @cache
 def seen(commit):
     return observe(FIXTURES / commit)
@@ -41,7 +45,8 @@ def seen(commit):
 
 @pytest.mark.parametrize(("commit", "program"), [(c, p) for c in RELEASED for p in RELEASED[c]])
 def test_a_program_sees_what_it_saw_in_the_release(commit, program):
-    assert not list(differences(RELEASED[commit][program], seen(commit)[program]))
+    found = differences(RELEASED[commit][program], seen(commit)[program])
+    assert not [difference for difference in found if difference[0] not in CHANGED]
 
 
 def test_the_comparison_notices_a_lost_field_and_a_changed_value():

@@ -1,7 +1,6 @@
 """What can go wrong between us and a server, against doubles."""
 
 import json
-import logging
 import shutil
 from contextlib import closing
 from dataclasses import replace
@@ -86,11 +85,12 @@ def test_busy_and_failing_answers_are_retried_but_a_bad_request_is_not(server, c
         assert server.statuses == [400]
 
 
-def test_a_silent_server_times_out(server, connect):
-    with connect(server.url, timeout=1, retries=0) as engine:
+def test_a_silent_server_gets_one_more_try_which_is_reported(server, connect, caplog):
+    with connect(server.url, timeout=1) as engine:
         server.delay = 2
-        with pytest.raises(EngineError, match="silent for 1 s"):
+        with pytest.raises(EngineError, match="silent for 1 s. Gave up after 2"):
             generate(engine, [REQUEST])
+    assert "was silent. Trying again" in caplog.text
 
 
 @pytest.mark.parametrize("kind", ["vllm", "sglang"])
@@ -186,22 +186,25 @@ def test_sglangs_logprobs_are_used_only_where_no_temperature_has_shifted_them(
             assert all(sample.logprobs for [sample] in generate(engine, requests))
 
 
-def test_changed_weights_get_new_samples_and_what_cannot_be_seen_gets_a_notice(
-    server, tiny_model, tmp_path, caplog
-):
-    def is_generated(**settings):
+def test_changed_weights_that_the_server_names_get_new_samples(server, tiny_model, tmp_path):
+    def is_generated():
         before = len(server.bodies)
-        with upturn.Corrector.for_model(folder, "single", engine=server.url, **settings) as model:
+        with upturn.Corrector.for_model(tiny_model, engine=server.url, store=True) as model:
             model.ask("Add 1 and 7.")
         return len(server.bodies) > before
 
-    folder = shutil.copytree(tiny_model, tmp_path / "model")
-    with caplog.at_level(logging.INFO, "upturn"):
-        assert is_generated() and not is_generated() and "--engine-tag" in caplog.text
-    assert is_generated(engine_tag="fp8") and not is_generated(engine_tag="fp8")
+    server.listing = {"root": str(folder := shutil.copytree(tiny_model, tmp_path / "model"))}
+    assert is_generated() and not is_generated()
     with (folder / "model.safetensors").open("ab") as weights:
         weights.write(b"retrained")
     assert is_generated() and not is_generated()
+
+
+@pytest.mark.parametrize("server", ["sglang"], indirect=True)
+def test_sglang_gets_its_adapter_and_no_more_than_its_cache_holds(server, connect):
+    with connect(server.url, served_model="tiny:mine") as engine:
+        generate(engine, [REQUEST])
+        assert (server.bodies[0]["lora_path"], engine.info.context) == ("mine", 500)
 
 
 def test_a_marker_that_a_user_spelled_stays_text_for_a_server_that_takes_text():

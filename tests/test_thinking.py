@@ -22,7 +22,7 @@ from upturn.corrector.corrector import Corrector
 from upturn.engines.chat import Chat
 from upturn.engines.decoding import Decoder
 from upturn.paper.controls import control
-from upturn.server.channels import REASONING
+from upturn.server.tokens.channels import REASONING
 
 HARMONY_TOKENS = ["<|start|>", "<|channel|>", "<|message|>", "<|end|>", "<|constrain|>"]
 PLAIN = (

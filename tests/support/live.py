@@ -1,12 +1,14 @@
 """Our own server on a free loopback port, and an engine that takes its time."""
 
 import asyncio
+import gc
 import threading
 import time
 from concurrent.futures import Future
 from contextlib import contextmanager
 
 import openai
+from aiohttp import web
 
 from support.scripted import ScriptedEngine
 from upturn.engines.protocol import Chunk
@@ -62,6 +64,7 @@ def running(make_service, api_key=None):
     client = openai.OpenAI(base_url=f"{url}/v1", api_key="key", max_retries=0, timeout=60)
     client.url, client.service, client.thread = url, service, thread
     client.stop = lambda: loop.call_soon_threadsafe(stopped.set)
+    client.drop_connections = lambda: loop.call_soon_threadsafe(drop_connections, loop)
     try:
         yield client
     finally:
@@ -78,6 +81,12 @@ def serving(corrector, api_key=None, holdout=0, **options):
         ) as client,
     ):
         yield client
+
+
+def drop_connections(loop):
+    for handler in gc.get_objects():
+        if type(handler) is web.RequestHandler and handler._loop is loop and handler.transport:
+            handler.transport.abort()
 
 
 def relaying(upstream, settings=(), api_key=None, holdout=0, **options):

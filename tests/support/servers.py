@@ -65,7 +65,11 @@ class Handler(BaseHTTPRequestHandler):
         pages = {
             "/v1/models": {"data": [listing | server.listing, *server.other_models]},
             "/props": {"default_generation_settings": {"n_ctx": server.context}, "total_slots": 4},
-            "/server_info": {"model_path": "tiny", "dtype": "float32"},
+            "/server_info": {
+                "model_path": "tiny",
+                "dtype": "float32",
+                "max_req_len": server.context - 12,
+            },
         }
         page = pages.get(self.path.partition("?")[0])
         self.reply(page) if page else self.passed_on(b"")
@@ -231,12 +235,13 @@ def real_server(command, log, seconds=300):
 
 
 @contextmanager
-def real_ollama(gguf, folder):
+def real_ollama(gguf, folder, template=None):
     """It serves the file as `small`. Its log shows under a test that fails."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         host = f"127.0.0.1:{probe.getsockname()[1]}"
     env = {**os.environ, "OLLAMA_HOST": host, "HOME": str(folder), "OLLAMA_NO_CLOUD": "1"}
-    (folder / "Modelfile").write_text(f"FROM {gguf}\nPARAMETER num_thread 1\n")
+    own = f'TEMPLATE """{template}"""\n' * bool(template)
+    (folder / "Modelfile").write_text(f"FROM {gguf}\nPARAMETER num_thread 1\n{own}")
     with running(["ollama", "serve"], env=env):
         for _ in range(300):
             with suppress(httpx.TransportError):

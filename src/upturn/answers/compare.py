@@ -23,6 +23,13 @@ _LONG_WORD = re.compile(
     rf"\b(?!(?:{notation.FUNCTIONS}|[xyz]+)\b)[A-Za-zÀ-ÖØ-öø-ɏ]{{3,}}\b|[^\0-\u03ff]"
 )
 _TAIL = re.compile(r"(.*?[\d})]|.*?\\pi) ?((?:%|(?<= )[^\W\d_]|[^\0-\u03ff])[^\\()=+*,]*)")
+# An option's letter before its value, or a sentence that leads up to its one value.
+_LEAD = re.compile(r"\(?[A-J](?:\)[.:]?|:) *(?=\S)|(?:[A-Za-z']+,? ){2,}(?=-?[\d\\])")
+_QUALIFIED = re.compile(
+    r"\b(?:not|no|cannot|between|except|unless)\b|n't|\b(?:of|by|to|than|least|most|under|over|"
+    r"above|below|minus|negative|plus|times|root|from|after|before|every) $",
+    re.I,
+)
 _EULER = re.compile(r"(?<![A-Za-z\\])(?:(?<!\d)e|e(?![-+]?\d))(?![A-Za-z])")
 _SYNONYMS = {"true": "yes", "false": "no"}
 _NUMBER_WORDS = dict(
@@ -57,6 +64,9 @@ def _equal(answer: str, gold: str, judge: Judge) -> bool:
             return verdict
     if _is_prose(ours) and _is_prose(theirs) and _key(ours) == _key(theirs):
         return True
+    lead = _LEAD.match(ours)
+    if lead and not (_QUALIFIED.search(lead[0]) or _LEAD.match(theirs)):
+        return equal(ours[lead.end() :], gold, judge)
     if (verdict := _as_lists(ours, theirs, judge)) is not None:
         return verdict
     if (verdict := _as_quantities(answer, gold, judge)) is not None:

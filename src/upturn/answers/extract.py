@@ -4,11 +4,13 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from upturn.answers.boxes import OPENING, last_box, last_boxes
 from upturn.answers.choices import unlabelled_choice
 from upturn.answers.labels import labels_in
+from upturn.answers.objects import last_object
 from upturn.answers.spans import sentence_at
 from upturn.answers.statements import concluding_value, stated_at
-from upturn.core.thinking import Thinking
+from upturn.core.thinking import Span, Thinking
 
 # "box" is the paper's rule. "final" also reads an answer that is tagged or stated in words.
 # "whole" takes all that follows the thinking, for tasks with a verifier of their own.
@@ -18,8 +20,11 @@ Source = Literal["boxed", "stated", "tagged", "guessed", "whole", "none"]
 # Of a response that says "the answer is" without end, only the last few are read.
 MAX_LABELS = 32
 
-_BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
-_BRACE = re.compile(r"\\.|[{}]", re.S)
+_END_TOKENS = re.compile(
+    r"(?:<\|(?!end_of_box)\w+\|>|<｜[^｜]+｜>|</s>|<eos>|<end_of_turn>|<turn\|>"
+    r"|\[end of text\]|\s)+\Z"
+)
+_ENDS_A_SENTENCE = re.compile(r"[.!?。！？][*_\"')$\]]*\Z")
 _TAG = re.compile(
     r"[<[](?P<closing>/)?(?:final[_ -]?)?answer[>\]]|<\|(?:begin|(?P<end>end))_of_box\|>", re.I
 )
@@ -47,39 +52,64 @@ def extract(
     if thinking is None:
         thinking, was_opened = Thinking.of_text(response)
         starts_in_think |= was_opened
+    response = response[:-200] + _END_TOKENS.sub("", response[-200:])
     conclusion = thinking.conclusion(response, starts_in_think, stopped)
-    if conclusion is None:
-        return None
-    answer = _answer_in(response[conclusion.start : conclusion.end].rstrip(), extractor)
-    if not (answer and answer.text):
-        return None
-    return replace(answer, end=conclusion.start + answer.end) if conclusion.start else answer
+    reply = response[conclusion.start : conclusion.end].rstrip() if conclusion else ""
+    answer = _answer_in(reply, extractor) if conclusion else None
+    is_vague = not answer or answer.source == "guessed"
+    if is_vague and not (stopped or _ENDS_A_SENTENCE.search(reply)):  # it may have been cut off
+        return before_the_cut(response, extractor, starts_in_think, thinking) or _placed(
+            answer, conclusion
+        )
+    return _placed(answer, conclusion)
 
 
-def last_box(text: str, start: int = 0) -> Answer | None:
-    found = None
-    while opening := _BOX.search(text, start):
-        depth = 1
-        for brace in _BRACE.finditer(text, opening.end()):
-            depth += {"{": 1, "}": -1}.get(brace[0], 0)
-            if depth == 0:
-                break
-        if depth:
-            break
-        found, start = Answer(text[opening.end() : brace.start()].strip(), brace.end()), brace.end()
-    if found and (inner := _BOX.match(found.text)) and found.text.endswith("}"):
-        return Answer(found.text[inner.end() : -1].strip(), found.end)
-    return found
+def before_the_cut(
+    response: str,
+    extractor: Extractor = "final",
+    starts_in_think: bool = False,
+    thinking: Thinking | None = None,
+) -> Answer | None:
+    """Of a response that was cut off: its ended thinking's box, unless the reply has another."""
+    if thinking is None:
+        thinking, was_opened = Thinking.of_text(response)
+        starts_in_think |= was_opened
+    spans = thinking.spans(response, starts_in_think, has_turn=True)
+    thought = next((span for span in reversed(spans) if span.channel == "reasoning"), None)
+    if extractor != "final" or not thought or thought.end == len(response):
+        return None
+    if not (box := last_boxes(response[thought.start : thought.end])):
+        return None
+    for span in spans[-1:] if spans[-1].channel == "content" else ():
+        reply = response[span.start :]
+        given = _answer_in(reply, extractor)
+        # What stands at the very end may be only the beginning of an answer.
+        is_whole = given and (given.source == "boxed" or reply[given.end :].strip())
+        if given and given.source != "guessed" and is_whole:
+            return _placed(given, span)
+    return _placed(Answer(box.text, box.end), thought)
+
+
+def _placed(answer: Answer | None, span: Span | None) -> Answer | None:
+    if not (answer and answer.text and span):
+        return None
+    return replace(answer, end=span.start + answer.end) if span.start else answer
 
 
 def _answer_in(text: str, extractor: Extractor) -> Answer | None:
     if extractor == "whole":
         return Answer(text.strip(), len(text), "whole")
-    marked = last_box(text)
-    if _BOX.search(text, marked.end if marked else 0):
+    box = last_box(text)
+    if OPENING.search(text, box.end if box else 0):
         return None  # a box that was opened and never closed
     if extractor == "box":
-        return marked
+        return box and Answer(box.text, box.end)
+    box = box and (last_boxes(text) or box)
+    marked = box and Answer(box.text, box.end)
+    if (found := last_object(text)) and found[1] >= (marked.end if marked else 0):
+        inner = _answer_in(found[0], "final")
+        is_read = inner and (inner.source != "guessed" or len(found[0].split()) > 3)
+        marked = Answer(inner.text if inner and is_read else found[0], found[1], "tagged")
     marked = _last_tag(text, marked.end if marked else 0) or marked
     if marked and len(text) - marked.end < len("A: 1"):
         return marked

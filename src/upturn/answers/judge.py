@@ -41,7 +41,9 @@ def equivalent(answer: str, gold: str) -> bool:
     if isinstance(ours, sympy.Eq) and isinstance(theirs, sympy.Eq) and _proportional(ours, theirs):
         return True
     # Gold goes first: the comparison is not symmetric.
-    if not verify(theirs, ours, timeout_seconds=None, raise_on_error=True):
+    if not verify(
+        theirs, ours, allow_set_relation_comp=True, timeout_seconds=None, raise_on_error=True
+    ):
         return False
     # Math-Verify rounds to six decimals, at which all tiny numbers are equal.
     if are_formulas and ours.is_number and theirs.is_number:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from upturn.answers.extract import last_box
+from upturn.answers.boxes import last_box
 
 FORCE_PHRASE = "The final answer is $\\boxed{"
 # DEER's words (Yang and others, 2025). Reasoning models end their thinking this way.

@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from typing import Protocol
 
 from upturn.answers.compare import equal
-from upturn.answers.judge_process import JudgeProcess, NoVerdict
+from upturn.answers.judge_process import Judges, NoVerdict
 from upturn.answers.spelled import forms_of
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class Verifier:
 
     def __init__(self, time_limit: float = TIME_LIMIT_SECONDS) -> None:
         self.undecided: dict[tuple[str | None, str], str] = {}
-        self._judge = JudgeProcess(time_limit)
+        self._judge = Judges(time_limit)
         # What raises is not cached.
         self._equal = lru_cache(CACHED_VERDICTS)(partial(equal, judge=self._judge))
 

@@ -20,9 +20,14 @@ log = logging.getLogger(__name__)
 def ask(
     question: Annotated[str | None, Argument(help="The question, as plain text.")] = None,
     file: Annotated[
-        Path | None, Option(help="Answer every question in a file, as JSONL. Run again to resume.")
+        Path | None, Option(help="Answer every question in a file, as JSON lines.")
     ] = None,
-    output: Annotated[Path | None, Option(help="Write here, not to stdout.")] = None,
+    output: Annotated[
+        Path | None, Option(help="Write here, not to stdout. Run again to resume.")
+    ] = None,
+    store: Annotated[
+        bool, Option("--store", help="Keep responses on disk, and reuse them. --output does too.")
+    ] = False,
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
     **flags: Any,
@@ -36,7 +41,7 @@ def ask(
     questions = _read(file, column) if file else [str(question)]
     with (
         closing(AnswerFile(output, questions, overwrite)) if output else nullcontext() as answers,
-        open_corrector(**settings) as corrector,
+        open_corrector(store=store or bool(output), **settings) as corrector,
     ):
         done, about = 0, {}
         if answers:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_args
 from typer import Argument, Option
 
 from upturn.answers.custom import grader_for
-from upturn.answers.extract import Extractor, extract
+from upturn.answers.extract import Extractor, before_the_cut, extract
 from upturn.cli import options
 from upturn.core.errors import InputError
 from upturn.core.markdown import counted
@@ -41,8 +41,10 @@ def grade(
     verdicts: list[dict[str, Any]] = []
     with closing(grader_for(flags.get("verifier"))) as verify:
         for row, response, gold in zip(table.rows, responses, golds, strict=True):
-            reason, answer = row.cells.get("finish_reason"), None
-            if reason != "length":
+            reason = row.cells.get("finish_reason")
+            if reason == "length":
+                answer = before_the_cut(response, rule)
+            else:
                 answer = extract(response, rule, stopped=reason == "stop")
             text = answer.text if answer else None
             verdicts.append(

@@ -43,7 +43,7 @@ _PANELS: dict[str, dict[str, tuple[Any, ...]]] = {
     },
     "Where it runs": {
         "served_model": (str, "Its name on a server that has several."),
-        "engine_tag": (str, "Any new word, when a server's weights changed under the same name."),
+        "engine_tag": (str, "Your name for a server's weights, so that runs share their samples."),
         "engine_options": (
             list[str],
             "NAME=VALUE for --engine vllm. Repeatable.",

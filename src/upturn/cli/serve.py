@@ -50,7 +50,7 @@ def serve(
 
     # A waiting client is better served by a quick 502, and a stalled one must hold up no other.
     usual: dict[str, Any] = {"retries": 1, "concurrency": max_in_flight or OWN_IN_FLIGHT}
-    with open_corrector(store=False, **usual | settings) as corrector:
+    with open_corrector(**usual | settings) as corrector:
         service = serving.answering(corrector, settings.get("max_tokens"))
         log.info("Loading the models.")
         corrector.backend.warm_up()

@@ -51,6 +51,7 @@ def table(
     require_engine(settings["engine"])
     asked = {name: ran[name] for name in ASKING if name in ran}
     backend = Backend.for_model(asked, Runtime.checked(settings))
+    backend.epoch = RunFolder(run).epoch or ""
     rows = [row for row in evaluated[0].records("questions") if row["set"] == "evaluation"]
     questions = [Question(row["text"], row["gold"]) for row in rows]
     with backend.connect(), closing(grader_for(verifier)) as verify:

@@ -85,7 +85,7 @@ class JsonLines:
     """A file of JSON lines that grows. It has one writer, and loses no whole line."""
 
     def __init__(self, path: Path, fresh: bool = False, private: bool = False) -> None:
-        """A `fresh` one is emptied. Only its owner can read a `private` one."""
+        """A `fresh` one is emptied by its first line. Only its owner can read a `private` one."""
         self.path = path
         self._lock = threading.Lock()
         try:
@@ -102,10 +102,9 @@ class JsonLines:
         except portalocker.AlreadyLocked:
             self.close()
             raise InputError(f"Another command is writing to {path}.") from None
-        if fresh:
-            self._file.truncate(0)
+        self._mend = (0, b"") if fresh else None
 
-    def lines(self, start: bytes) -> Iterator[bytes]:
+    def lines(self, start: bytes | None = None) -> Iterator[bytes]:
         """Those that it holds. Read them before adding any.
 
         A last line that begins as ours do, with `start`, and breaks off, was torn by a kill. It is
@@ -116,7 +115,7 @@ class JsonLines:
         with self.path.open("rb") as file:
             for line in file:
                 if not line.endswith(b"\n"):
-                    if start.startswith(line[: len(start)]) and not _is_json(line):
+                    if start and start.startswith(line[: len(start)]) and not _is_json(line):
                         self._mend = file.tell() - len(line), b""
                         return
                     self._mend = file.tell(), b"\n"
@@ -133,6 +132,10 @@ class JsonLines:
                     line = line[self._file.write(line) :]
         except OSError as error:
             raise UpturnError(f"Cannot write to {self.path}: {error}") from error
+
+    def empty(self) -> None:
+        if self.path.is_file():
+            self._file.truncate(0)
 
     def close(self) -> None:
         self._file.close()

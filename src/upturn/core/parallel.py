@@ -10,24 +10,19 @@ Result = TypeVar("Result")
 
 # The threads only wait for the engine. There must be enough of them to keep its batch full.
 IN_FLIGHT = 256
+WAITING = 16  # results for each item in flight, which may wait behind a slow one
 
 
 def parallel_map(
-    work: Callable[[Item], Result],
-    items: Iterable[Item],
-    in_flight: int = IN_FLIGHT,
-    held: int | None = None,
+    work: Callable[[Item], Result], items: Iterable[Item], in_flight: int = IN_FLIGHT
 ) -> Iterator[Result]:
-    """Results in order, with a bounded number alive at once.
-
-    One slow item holds up the start of others, unless more may be `held` than are `in_flight`.
-    """
+    """Results in order, with a bounded number alive at once."""
     pool = ThreadPoolExecutor(in_flight)
     window: deque[Future[Result]] = deque()
     try:
         for item in items:
             window.append(pool.submit(work, item))
-            if len(window) == (held or in_flight):
+            if len(window) == WAITING * in_flight:
                 yield window.popleft().result()
         while window:
             yield window.popleft().result()

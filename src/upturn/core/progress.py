@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -16,6 +17,7 @@ from upturn.core.meter import Meter
 log = logging.getLogger(__name__)
 stderr = Console(stderr=True)
 
+RECENT_SECONDS, LEAST_MARKS = 120, 16
 LOG_EVERY_SECONDS = 30
 
 
@@ -43,7 +45,7 @@ class Pace:
         self._bound = "at most " * at_most
         self._meter = meter
         self._tokens, self._samples = meter.new_tokens, meter.new_work + meter.free_samples
-        self._mark: tuple[float, float, int] | None = None  # seconds, samples and tokens
+        self._marks: deque[tuple[float, float, int]] = deque()  # seconds, samples and tokens
 
     @property
     def new_tokens(self) -> int:
@@ -55,10 +57,15 @@ class Pace:
             return done, "still encoding and grading"
         # Loading, and the stored samples that a resumed stage starts with, say nothing about the
         # rest. Free samples that come between generated ones do: more of them will follow.
-        if self._mark is None or done == self._mark[1]:
-            self._mark = (now, done, self.new_tokens) if self.new_tokens else None
+        if not self._marks or done == self._marks[0][1]:
+            self._marks = deque([(now, done, self.new_tokens)] * bool(self.new_tokens))
             return done, f"{self.new_tokens:,} tokens, time left not known yet"
-        since, done_before, tokens_before = self._mark
+        # By the recent pace, since the last few traces have no batch to share their steps with.
+        if done > self._marks[-1][1]:
+            self._marks.append((now, done, self.new_tokens))
+        while len(self._marks) > LEAST_MARKS and self._marks[1][0] < now - RECENT_SECONDS:
+            self._marks.popleft()
+        since, done_before, tokens_before = self._marks[0]
         left = timedelta(seconds=round((self._total - done) * (now - since) / (done - done_before)))
         speed = (self.new_tokens - tokens_before) / (now - since)
         return done, f"{speed:.1f} tokens/s, {self._bound}{left} left"

@@ -48,7 +48,7 @@ class Corrector:
         *,
         engine: str | Engine = "auto",
         seed: int = 0,
-        store: bool = True,
+        store: bool = False,
         **settings: Any,
     ) -> Self:
         """A corrector for any chat model. Arguments are as `from_pretrained`'s."""
@@ -61,7 +61,7 @@ class Corrector:
         *,
         engine: str | Engine = "auto",
         seed: int = 0,
-        store: bool = True,
+        store: bool = False,
         strategy: str | Strategy | None = None,
         **settings: Any,
     ) -> Self:
@@ -69,7 +69,7 @@ class Corrector:
 
         `settings` replace those saved with the heads: `model`, `max_tokens`, `threshold`, `effort`,
         `device` and the others of `Recipe`, `Tactics` and `Runtime`. `seed` moves sampling.
-        Without the `store`, nothing is reused and nothing is written to disk. Unless it is named,
+        With `store`, responses are kept on disk and reused. Unless it is named,
         the `strategy` is `auto` for a calibration, and `correct` for trained heads.
         """
         fitted = load_fitted(heads)
@@ -100,7 +100,7 @@ class Corrector:
         backend, given = open_backend(fitted, settings, runtime)
         warn_of_unread(settings, choice.name, choice.reads_of_recipe, "heads" in given)
         corrector = cls(backend, choice.make(given | values), choice.name)
-        backend.connect(None if isinstance(engine, str) else engine, store)
+        backend.connect(None if isinstance(engine, str) else engine, store or bool(runtime.archive))
         corrector._fitted, corrector._given, corrector._settings = fitted, given, values
         if choice.fingerprint:
             values["strategy_hash"] = choice.fingerprint[:16]

@@ -29,6 +29,7 @@ class Request:
     stop_ids: TokenIds = ()
     group: str = ""
     urgent: bool = False  # a trace under way waits for it, so it should not queue behind new ones
+    begun: int = 0  # how many of the prompt's last tokens are the sample's own, written earlier
 
     def seed_of(self, sample: int) -> int:
         # Hashed, because servers give child i the seed plus i, and neighbours would overlap.
@@ -64,8 +65,8 @@ class EngineInfo:
     # It cannot share a running sample's keys with a probe, so a watched trace pauses for each.
     in_segments: bool = False
     as_text: bool = False  # it has no token IDs, and so tokenizes every prefix again
-    # Of a server: a hash of its weights, or "" where we cannot see them.
-    visible_weights: str | None = None
+    visible_weights: str | None = None  # of a server: a hash of those that lie on this machine
+    hides_weights: bool = False  # they might change while its identity stays the same
     reserves_budget: bool = False  # it sets room aside for all that a request may write
     omits_logprobs: bool = False  # a trace may lack log-probabilities that its probes still have
 

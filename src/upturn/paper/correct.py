@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # so that it can be named, and refused, where there is no tor
 Options = dict[Action, float]  # the highest value is taken
 
 _KEPT = {
-    "gate_passed": "the gate trusts it",
+    "gate_passed": "its score is not below the threshold",
     "policy_kept": "no action promises more",
     "correction_rejected": "the gate trusts the correction even less",
     "no_action": "no action fits the allowance",

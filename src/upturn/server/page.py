@@ -2,6 +2,8 @@
 
 import html
 import re
+import unicodedata
+from collections import Counter
 from typing import Annotated, Any
 from xml.etree.ElementTree import Element
 
@@ -46,9 +48,12 @@ def _tree_of(latex: str) -> list[Any] | None:
 
     try:
         # In LaTeX a bare % begins a comment, and a model means a percentage.
-        return _tree(convert_to_element(re.sub(r"(?<!\\)%", r"\\%", latex)))
+        element = convert_to_element(re.sub(r"(?<!\\)%", r"\\%", latex))
     except Exception:  # the library has a kind of its own for each mistake
         return None
+    shown = unicodedata.normalize("NFKC", html.unescape("".join(element.itertext())))
+    lost = Counter(re.findall(r"[\d%#]", latex)) - Counter(shown)
+    return None if lost else _tree(element)
 
 
 def _tree(node: Element) -> list[Any]:

@@ -8,13 +8,12 @@ from upturn.core.files import JsonLines
 
 log = logging.getLogger(__name__)
 
-_START = b'{"question": '
-
 
 class QuestionLog(JsonLines):
     def __init__(self, path: Path) -> None:
         super().__init__(path, private=True)
-        if not all(line.startswith(_START) for line in self.lines(_START) if line.strip()):
+        # The user may have edited it, so a last line that breaks off is kept too.
+        if not all(b'"question"' in line for line in self.lines() if line.strip()):
             self.close()
             raise InputError(f"{path} holds something other than a log of questions.")
 

@@ -6,6 +6,7 @@ Its constants were chosen on published traces of AIME 2024, GPQA and MATH-500.
 import math
 from dataclasses import dataclass, replace
 
+from upturn.answers.groups import Groups
 from upturn.core.beta import beta_cdf
 from upturn.core.episode import Decision
 from upturn.strategies.votes import Same
@@ -26,7 +27,8 @@ class _Answer:
 
 class Tally:
     def __init__(self, same: Same) -> None:
-        self._same = same
+        self._groups = Groups(same)
+        self._by_spelling: dict[str, _Answer] = {}
         self._decisions: list[Decision] = []
         self._tokens: list[int] = []
         self._answers: list[_Answer] = []
@@ -43,12 +45,21 @@ class Tally:
             self._shortest = min(self._shortest, tokens)
         if given is None:
             return
-        answer = next((a for a in self._answers if self._same(a.best.trace.answer, given)), None)
-        if answer is None:
-            self._answers.append(answer := _Answer(decision))
+        self._groups.add(given)
+        answer = self._by_spelling.setdefault(given, _Answer(decision))
         answer.best = max(answer.best, decision, key=_vote)
         answer.votes += vote
         answer.per_token += vote / tokens
+        self._answers = list(map(self._joined, self._groups.all))
+
+    def _joined(self, group: list[str]) -> _Answer:
+        if len(group) == 1:
+            return self._by_spelling[group[0]]
+        parts = [self._by_spelling[spelling] for spelling in group]
+        best = max((part.best for part in parts), key=_vote)
+        return _Answer(
+            best, sum(part.votes for part in parts), sum(part.per_token for part in parts)
+        )
 
     @property
     def mean_tokens(self) -> float:

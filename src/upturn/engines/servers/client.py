@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -84,7 +84,8 @@ class ServerEngine(RemoteEngine):
             served.context,
             in_segments=not self._dialect.shares_running_keys,
             as_text=served.as_text,
-            visible_weights=_state_of([Path(folder) for folder in folders if folder]),
+            visible_weights=_state_of(folders),
+            hides_weights=not (tag or served.is_hashed or _state_of(folders[:1])),
             reserves_budget=served.shared_context is not None,
             omits_logprobs=self._dialect.omits_logprobs,
         )
@@ -199,8 +200,9 @@ class ServerEngine(RemoteEngine):
         await self._link.close()
 
 
-def _state_of(places: list[Path]) -> str:
+def _state_of(named: Sequence[str | Path | None]) -> str:
     """A hash of the weights that lie in those of these places that are on this machine."""
+    places = [Path(name) for name in named if name]
     files = [p for p in places if p.suffix == ".gguf" and p.is_file()]
     files += [file for place in places for file in sorted(place.glob(WEIGHT_FILES))]
     return digest(sorted({remembered_digest(file) for file in files})) if files else ""

@@ -21,6 +21,7 @@ class Served:
     shared_context: int | None = None  # tokens that those must fit in together
     as_text: bool = False  # it has no token IDs
     folder: str | None = None  # of its weights, which may be on this machine too
+    is_hashed: bool = False  # whether its identity changes with its weights
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,8 @@ class OllamaDialect:
         loaded = running[self._model]
         self._context = loaded["context_length"]
         precision = loaded["details"]["quantization_level"]
-        return Served({"digest": loaded["digest"]}, self._context, precision, SLOTS, as_text=True)
+        identity = {"digest": loaded["digest"]}
+        return Served(identity, self._context, precision, SLOTS, as_text=True, is_hashed=True)
 
     def tokenize_body(self, text: str) -> None:
         return None

@@ -4,6 +4,7 @@ import sqlite3
 import struct
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -78,6 +79,11 @@ class Store:
         self.path = path or cache_dir() / STORE_FILE
         self._lock = threading.Lock()
         try:
+            # It holds what models wrote. SQLite gives its other files this one's mode.
+            self.path.touch(0o600)
+            if self.path.stat().st_mode & 0o077:
+                with suppress(PermissionError):  # another user's, who has shared it
+                    self.path.chmod(0o600)
             self._db = sqlite3.connect(
                 self.path, timeout=60, isolation_level=None, check_same_thread=False
             )
@@ -92,7 +98,7 @@ class Store:
                 self._db.executescript(
                     f"PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; {_SCHEMA}"
                 )
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise self._unusable(error) from error
 
     def generation(self, key: str, sample: int) -> Chunk | None:
@@ -164,7 +170,7 @@ class Store:
         except sqlite3.Error as error:
             raise self._unusable(error) from error
 
-    def _unusable(self, error: sqlite3.Error) -> UpturnError:
+    def _unusable(self, error: Exception) -> UpturnError:
         return UpturnError(
             f"Cannot use the store {self.path}: {error}. Free some space, move the file away, "
             "or set UPTURN_CACHE to another folder."

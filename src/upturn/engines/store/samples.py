@@ -1,14 +1,11 @@
 """What the store already knows of a sample, under any budget."""
 
-import logging
 from dataclasses import replace
 
 from upturn.core.hashing import digest
 from upturn.engines.protocol import Chunk, EngineInfo, Request
 from upturn.engines.store.archive import Archive
 from upturn.engines.store.database import Store, any_budget_keys, generation_keys
-
-log = logging.getLogger(__name__)
 
 
 class Samples:
@@ -17,40 +14,38 @@ class Samples:
     A chunk with no finish reason is such a beginning.
     """
 
-    def __init__(self, info: EngineInfo, store: Store, archive: Archive | None = None) -> None:
+    def __init__(
+        self, info: EngineInfo, store: Store, archive: Archive | None = None, epoch: str = ""
+    ) -> None:
+        """Samples of weights that we cannot see are trusted only within one `epoch`."""
         self.info = info
         # The first weights keep the plain identity, under which earlier releases stored.
         weights = info.visible_weights
         if weights and store.first_weights(info.identity, weights) != weights:
             self.info = replace(info, identity=digest(info.identity, weights))
-        self._owes_notice = info.visible_weights is not None
+        self._keyed = self.info
+        if info.hides_weights and epoch and not archive:  # an archive is a study that goes on
+            self._keyed = replace(info, identity=digest(self.info.identity, epoch))
         self._store = store
         self._archive = archive
 
     def known(self, request: Request) -> list[Chunk]:
         found = []
-        any_budget = any_budget_keys(self.info, request)
-        for sample, key in generation_keys(self.info, request).items():
+        any_budget = any_budget_keys(self._keyed, request)
+        for sample, key in generation_keys(self._keyed, request).items():
             if whole := self._store.generation(key, sample):
                 self._note(any_budget[sample], key, whole)
                 found.append(whole)
             elif longest := self._store.longest(any_budget[sample], sample):
                 self._note(any_budget[sample], *longest)
                 found.append(_within(longest[1], request.max_tokens))
-        if found and self._owes_notice:
-            self._owes_notice = False
-            log.info(
-                "Using stored samples of this server. If its %s changed since, under the same "
-                "name, say so with --engine-tag and any new word.",
-                "precision has" if self.info.visible_weights else "weights or precision have",
-            )
         return found
 
     def keep(self, request: Request, written: Chunk, archived: bool = True) -> Chunk:
         """Returns what the store now holds: the first to arrive, if two runs made this sample."""
-        any_budget = any_budget_keys(self.info, request)[written.sample]
+        any_budget = any_budget_keys(self._keyed, request)[written.sample]
         if written.finish_reason:
-            key = generation_keys(self.info, request)[written.sample]
+            key = generation_keys(self._keyed, request)[written.sample]
             kept = self._store.add_generation(key, written)
         else:
             beginning = Chunk(written.sample, written.token_ids, written.logprobs, "length")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from upturn.answers.extract import before_the_cut
 from upturn.answers.probing import CHECK_QUESTION, FORCE_PHRASE, OPEN_PROBE_PHRASE, new_paragraph
 from upturn.core.episode import CHECKPOINT_TOKENS, CLOSING_LINE, OPEN_PROBE_TOKENS, PROBE_TOKENS
 from upturn.core.errors import InputError
@@ -42,9 +43,14 @@ class Action:
 
     def answered(self, reasoner: Reasoner, ending: TokenTrace) -> TokenTrace:
         """An ending answers for itself: nothing in the kept text counts."""
+        transcript = ending.transcript
+        if ending.ending == "cut_off" and self.name == "reply":  # the same trace's last part
+            extractor, thinking = reasoner.recipe.extractor, reasoner.chat.thinking
+            return ending.take(
+                before_the_cut(transcript.text, extractor, transcript.starts_in_think, thinking)
+            )
         if ending.ending != "finished":
             return ending
-        transcript = ending.transcript
         in_think = (
             self.ending_in_think if self.new_turn else transcript.boundary_at(self.start).in_think
         )

@@ -1,6 +1,7 @@
 """A model, wired to its engine, the store and the grader."""
 
 import copy
+import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import Any, Protocol, Self
@@ -44,6 +45,7 @@ class Backend:
         self.companions: list[Companion] = []
         self.store: Store | None = None
         self.longest_prompt: int | None = None  # where all questions are known beforehand
+        self.epoch = secrets.token_hex(8)  # work that is resumed sets the one that it began with
         self._resources = ExitStack()
 
     @classmethod
@@ -77,7 +79,7 @@ class Backend:
             resources.callback(engine.close)
             if (context := engine.info.context) and context < self.reasoner.context:
                 self.reasoner.limit_context(context, f"the {engine.info.name} engine")
-            samples = Samples(engine.info, self.store, archive) if self.store else None
+            samples = Samples(engine.info, self.store, archive, self.epoch) if self.store else None
             self.source = Source(engine, samples, self.meter)
             self._resources = resources.pop_all()
         return self

@@ -14,6 +14,8 @@ from upturn.engines.store.samples import Samples
 # If an engine reserves each budget, a sample with none but the context would keep all others
 # waiting. So it is asked for this much, and then for as much again as it has written.
 FIRST_STRETCH_TOKENS = 2048
+# A running sample is stored after so many more tokens, or such a share, which a kill can lose.
+SAVING_TOKENS, SAVING_SHARE = 64, 1 / 32
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Stream:
         # In the store's precision, so that a resumed run decides on the very same figures.
         self._logprobs = array("f", known.logprobs or ())
         self._reason: FinishReason | None = known.finish_reason
-        self._num_known = len(self._ids)
+        self._num_known = self._num_saved = len(self._ids)
         self._stored: Chunk | None = None
         self._changed = threading.Condition()
         self._error: Exception | None = None
@@ -89,6 +91,7 @@ class Stream:
             self.request,
             prompt_ids=self.request.prompt_ids + written,
             max_tokens=end - len(written),
+            begun=len(written),
             urgent=self.request.urgent or len(written) > self._num_known,
         )
         self._stop_clock = self._source.meter.start("engine")
@@ -161,12 +164,20 @@ class Stream:
             self._ids += event.token_ids
             self._logprobs.extend(event.logprobs or ())
             self._count(len(event.token_ids), len(event.token_ids))
-            if event.finish_reason:
-                try:
+            try:
+                if event.finish_reason:
                     self._end_request(event.finish_reason)
-                except UpturnError as error:
-                    self._error = error
+                else:
+                    self._save_now_and_then()
+            except UpturnError as error:
+                self._error = error
             self._changed.notify_all()
+
+    def _save_now_and_then(self) -> None:
+        due = self._num_saved + max(SAVING_TOKENS, SAVING_SHARE * self._num_saved)
+        if self._source.samples and len(self._ids) >= due:
+            self._num_saved = len(self._ids)
+            self._source.samples.keep(self.request, self.first(self._num_saved), archived=False)
 
     def _end_request(self, reason: FinishReason) -> None:
         self._running = False

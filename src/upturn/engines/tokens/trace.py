@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import TYPE_CHECKING, Self
 
-from upturn.answers.extract import Answer
+from upturn.answers.extract import Answer, before_the_cut
 from upturn.core.episode import Ending, Trace
 from upturn.core.errors import InputError
 from upturn.engines.protocol import Chunk, FinishReason, TokenIds
@@ -84,12 +84,15 @@ def draft_of(
 ) -> TokenTrace:
     """A beginning comes with its tokens' `pieces` of text, which saves decoding it again.
 
-    An unfinished trace has no answer, whatever numbers it holds.
+    No stray number in an unfinished trace is its answer.
     """
     trace = _trace(reasoner, prompt_ids, sample, pieces)
-    if trace.ending != "finished":
-        return trace
-    return trace.take(reasoner.answer_in(trace.text, trace.transcript.starts_in_think))
+    in_think, extractor = trace.transcript.starts_in_think, reasoner.recipe.extractor
+    if trace.ending == "finished":
+        return trace.take(reasoner.answer_in(trace.text, in_think))
+    if trace.ending == "cut_off":
+        return trace.take(before_the_cut(trace.text, extractor, in_think, reasoner.chat.thinking))
+    return trace
 
 
 def given_draft(

@@ -1,16 +1,26 @@
 """One cell's value as text, or as a gold answer."""
 
+import ast
 import re
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from upturn.answers.extract import last_box
+from upturn.answers.boxes import last_box
 from upturn.answers.notation import without_float_noise
 from upturn.answers.spelled import spelled
 from upturn.core.errors import InputError
 from upturn.lab.questions.tables import Row
 
 _ACCOUNTING = re.compile(r"\([$€£]?\d+(\.\d+)?\)|[\d.,]*\d-")
+# In any of a spreadsheet's languages: #DIV/0!, #N/A, #WERT!, Err:502, or a column too narrow.
+SPREADSHEET_ERROR = re.compile(
+    r"#[¡¿]?[^\W\d][\w/]*[!?]|#(?:N/?[ABDV]|Н/Д|GETTING_DATA)|#{3,}|Err:\d+"
+)
+WITH_COMMA = re.compile(r"([-−]?\d(?:[\d.'’]|\s\d{3})*),(\d+)( ?%)?")
+_LITERAL = re.compile(
+    r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d\.?)(\s+(?=['"\d-]))?|array(?=\()|,\s*dtype=[^)]*"""
+)
 _WITH_UNIT = re.compile(r"([-\d.,/ ]*\d) +\([A-Za-z][^()]+\)")  # ASDiv: "9 (apples)"
 
 
@@ -72,20 +82,36 @@ def _from_object(value: dict[str, Any], row: Row) -> str:
 
 
 def _final_answer(gold: str, row: Row) -> str:
+    if SPREADSHEET_ERROR.fullmatch(gold):
+        return ""
     if marked := re.search(r"####\s*(\S.*)$", gold):
         gold = marked[1]
     elif box := last_box(gold):
         gold = box.text
     elif with_unit := _WITH_UNIT.fullmatch(gold):
         gold = with_unit[1]
-    if row.decimal_comma_possible and re.fullmatch(r"[-−]?\d(?:[\d.'’]|\s\d{3})*,\d+", gold):
-        raise InputError(
-            f"{row.place}: in a file with semicolons, {gold!r} may have a decimal comma or a "
-            "thousands comma. Write numbers with a decimal point and no other separator."
-        )
+    if row.decimal_comma_possible and (parts := WITH_COMMA.fullmatch(gold)):
+        if re.fullmatch(r"[-−]?[1-9]\d{0,2},\d{3}( ?%)?", gold):
+            raise InputError(
+                f"{row.place}: in a file with semicolons, {gold!r} may have a decimal comma or a "
+                "thousands comma. Write numbers with a decimal point and no other separator."
+            )
+        whole = re.sub(r"[.'’\s]", "", parts[1])
+        gold = f"{whole}.{parts[2]}{parts[3] or ''}"
     if _ACCOUNTING.fullmatch(gold):
         raise InputError(
             f"{row.place}: {gold!r} may be an accountant's negative number. Write it with a "
             "leading minus sign, or with no brackets."
         )
     return without_float_noise(gold)
+
+
+def unpacked(value: Any) -> Any:
+    """A list or an object that was saved into a spreadsheet's cell, as pandas saves one."""
+    if not (isinstance(value, str) and re.fullmatch(r"\s*[\[{].*[\]}]\s*", value, re.S)):
+        return value
+    # NumPy wraps a list in array(), or leaves its commas out.
+    text = _LITERAL.sub(lambda m: (m[1] or "") + "," * (m[2] is not None), value.strip())
+    with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+        return ast.literal_eval(text)
+    return value

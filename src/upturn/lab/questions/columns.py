@@ -7,11 +7,21 @@ from typing import Any
 
 from upturn.core.errors import InputError
 from upturn.lab.questions import options
-from upturn.lab.questions.cells import gold_of, is_empty, text_of
+from upturn.lab.questions.cells import (
+    SPREADSHEET_ERROR,
+    WITH_COMMA,
+    gold_of,
+    is_empty,
+    text_of,
+    unpacked,
+)
 from upturn.lab.questions.options import Options
 from upturn.lab.questions.tables import Row, column_key
 
-QUESTION_COLUMNS = ("question", "problem", "prompt", "input", "query", "instruction")
+QUESTION_COLUMNS = (
+    *("question", "problem", "prompt", "input", "query", "instruction"),
+    *("question_stem", "question_text", "problem_statement", "problem_text", "stem", "messages"),
+)
 ALIAS_COLUMNS = ("answers", "golden_answers")
 ANSWER_COLUMNS = (
     *("answer", "final_answer", "target", "ground_truth", "gold", "reward_model"),
@@ -20,7 +30,24 @@ ANSWER_COLUMNS = (
     *("correct", "solution", "label", "cop", "output"),
 )
 # What goes before the question, and what joins the two. A story and its question are one text.
-LEAD_COLUMNS = {"body": " ", "context": " ", "passage": "\n\n", "article": "\n\n", "story": "\n\n"}
+LEAD_COLUMNS = {"body": " ", "context": " "} | dict.fromkeys(
+    (
+        "passage",
+        "article",
+        "story",
+        "narrative",
+        "paragraph",
+        "premise",
+        "document",
+        "scenario",
+        "background",
+    ),
+    "\n\n",
+)
+_ABOUT_THE_ANSWER = re.compile(
+    r"answer|solution|rationale|explanation|reasoning|^(?:response|completion)"
+)
+_PLACE_COLUMNS = ("label", "answer_index", "answer_idx", "cop")
 IMAGE_COLUMNS = re.compile(r"(?:picture|image|img|figure)s?(?:_(?:\d+|url|path))?")
 MAX_QUESTION_CHARS = 1_000_000
 
@@ -65,6 +92,21 @@ class Table:
         return [name or "(unnamed)" for name in unused if name or name in self._filled]
 
     @property
+    def unused_text(self) -> list[str]:
+        """Columns that mostly hold several words, and so may belong to the question."""
+
+        def is_text(name: str) -> bool:
+            cells = [row.cells[name] for row in self.rows if not is_empty(row.cells.get(name))]
+            return 2 * sum(" " in str(cell).strip() for cell in cells) >= len(cells)
+
+        left = (name for name in self._filled if name not in (*self.used, *ANSWER_COLUMNS))
+        return [
+            name or "(unnamed)"
+            for name in left
+            if is_text(name) and not _ABOUT_THE_ANSWER.search(name)
+        ]
+
+    @property
     def needing_images(self) -> int:
         names = [name for name in self._filled if IMAGE_COLUMNS.fullmatch(name)]
         cells = ([row.cells.get(name) for name in names] for row in self.rows)
@@ -85,23 +127,33 @@ class Table:
         return list(map(self._question, self.rows))
 
     def has_gold(self) -> bool:
-        return bool(self._named.answer) or any(self._find(r, ANSWER_COLUMNS) for r in self.rows)
+        names = (*ANSWER_COLUMNS, *options.SCORED_COLUMNS)
+        return bool(self._named.answer) or any(self._find(row, names) for row in self.rows)
 
     def golds(self, whole: bool = False, never: Sequence[str] = ()) -> list[str]:
         """`whole` leaves each as the file has it. Columns in `never` hold something else."""
         names = names_for(self._named.answer, [n for n in ANSWER_COLUMNS if n not in never])
-        found = []
+        found, cells = [], []
         for row in self.rows:
+            if not self._named.answer and (scored := self._scored(row)):
+                found.append((row, Options(), scored[1]))
+                continue
             column = self.column(row, names)
             value, choices = row.cells[column], self._options(row)
+            cells.append((row, column, str(value).strip()))
             if whole:
-                found.append((row, Options(), text_of(value, row)))
+                gold = text_of(value, row)
+                found.append((row, Options(), "" if SPREADSHEET_ERROR.fullmatch(gold) else gold))
             elif self._wrong and choices:
                 right = choices.texts.index(text_of(value, row))
                 found.append((row, Options(), options.with_text(choices, right)))
             else:
                 gold = gold_of(value, row, column in ALIAS_COLUMNS)
                 found.append((row, Options() if column == "reward_model" else choices, gold))
+        if cells and all(name in _PLACE_COLUMNS and cell == "-1" for _, name, cell in cells):
+            return [""] * len(found)  # as the Hub marks a test set whose labels are hidden
+        if not whole:
+            _check_points([(row, cell) for row, _, cell in cells if row.decimal_comma_possible])
         return options.lettered_golds(found, self._named.answer_index)
 
     def _find(self, row: Row, names: Sequence[str]) -> str | None:
@@ -124,6 +176,8 @@ class Table:
         question = "\n\n".join(filter(None, parts))
         if not question:
             raise InputError(f"{row.place}: the {column} is empty.")
+        if SPREADSHEET_ERROR.fullmatch(question):
+            raise InputError(f"{row.place}: the {column} is a spreadsheet's error, {question}.")
         if re.fullmatch(r"(grand |sub)?total:?", question, re.I):
             raise InputError(f"{row.place}: {question!r} is a spreadsheet's total. Delete the row.")
         for name, joint in LEAD_COLUMNS.items():
@@ -137,6 +191,8 @@ class Table:
         return question
 
     def _stem(self, row: Row, value: Any) -> str:
+        if isinstance(value, str) and re.match(r"""\[\{['"](?:role|content)['"]""", value):
+            value = unpacked(value)
         if isinstance(value, dict) and "stem" in value:
             value = value["stem"]
         elif isinstance(value, list) and all(isinstance(message, dict) for message in value):
@@ -145,10 +201,19 @@ class Table:
                 raise InputError(
                     f"{row.place}: expected one user message, and found the roles {roles}."
                 )
-            value = "\n\n".join(text_of(message.get("content"), row) for message in value)
+            value = "\n\n".join(_said(message.get("content"), row) for message in value)
         return text_of(value, row)
 
+    def _scored(self, row: Row) -> tuple[Options, str] | None:
+        name = self._find(row, options.SCORED_COLUMNS)
+        if not (name and (value := self._take(row, name))):
+            return None
+        column = self.column(row, names_for(self._named.question, QUESTION_COLUMNS))
+        return options.scored(self._stem(row, row.cells[column]), value, row)
+
     def _options(self, row: Row) -> Options:
+        if scored := self._scored(row):
+            return scored[0]
         column = self._find(row, names_for(self._named.question, QUESTION_COLUMNS))
         question = row.cells[column] if column else None
         if isinstance(question, dict) and question.get("choices"):
@@ -169,3 +234,20 @@ class Table:
         column = self._find(row, names_for(self._named.answer, ANSWER_COLUMNS))
         gold = gold_of(row.cells[column], row) if column else ""
         return not gold or options.names_one(gold, options.from_columns(row, self._separate))
+
+
+def _said(content: Any, row: Row) -> str:
+    """A message's content may be a list of parts."""
+    if isinstance(content, list) and all(isinstance(p, dict) and "text" in p for p in content):
+        return "\n".join(text_of(part["text"], row) for part in content)
+    return text_of(content, row)
+
+
+def _check_points(cells: Sequence[tuple[Row, str]]) -> None:
+    if any(WITH_COMMA.fullmatch(cell) for _, cell in cells):
+        for row, cell in cells:
+            if re.fullmatch(r"[-−]?[1-9]\d{0,2}(?:\.\d{3})+", cell):
+                raise InputError(
+                    f"{row.place}: other answers have a decimal comma, so the point in {cell!r} "
+                    "may mark thousands. Write it with no point."
+                )

@@ -9,11 +9,12 @@ from typing import Any
 from upturn.answers.spelled import spelled
 from upturn.core.errors import InputError
 from upturn.core.hashing import digest
-from upturn.lab.questions.cells import is_empty, text_of
+from upturn.lab.questions.cells import is_empty, text_of, unpacked
 from upturn.lab.questions.tables import Row
 
 LETTERS = string.ascii_uppercase
 LIST_COLUMNS = ("options", "choices", "answer_choices", "endings")
+SCORED_COLUMNS = ("mc1_targets", "target_scores", "mc2_targets")  # TruthfulQA, BIG-Bench
 
 _ONE_EACH = re.compile(r"(?:(?:option|choice|answer|op)_?)?([a-j])|(?:option|choice)_?(\d)")
 _WRONG = re.compile(r"(?:incorrect_answer|wrong_answer|distractor)(?:s|_?\d)?")
@@ -60,6 +61,7 @@ def wrong_columns(names: Sequence[str]) -> list[str]:
 
 def from_cell(value: Any, row: Row) -> Options:
     labels: Sequence[Any] = ()
+    value = unpacked(value)
     if isinstance(value, dict) and isinstance(value.get("text"), list):  # ARC on the Hub
         labels, value = value.get("label") or (), value["text"]
     elif isinstance(value, dict):  # Parquet gives every row every other row's keys
@@ -96,6 +98,28 @@ def shuffled(question: str, right: str, row: Row, columns: Sequence[str]) -> Opt
     wrong = [x for cell in cells for x in (cell if isinstance(cell, list) else [cell])]
     texts = [right, *(text_of(each, row) for each in wrong if not is_empty(each))]
     return Options(sorted(texts, key=lambda text: digest(question, text))[: len(LETTERS)])
+
+
+def scored(question: str, value: Any, row: Row) -> tuple[Options, str]:
+    """Options that come with a score each, and their gold. Such files list the right one first."""
+    value = unpacked(value)
+    try:
+        pairs = (
+            zip(value["choices"], value["labels"], strict=True)
+            if "choices" in value
+            else value.items()
+        )
+        scores = {text_of(text, row): float(score) for text, score in pairs if score is not None}
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise InputError(f"{row.place}: expected options with a score for each.") from None
+    if len(scores) > len(LETTERS):
+        raise InputError(f"{row.place}: {len(scores)} options are more than there are letters.")
+    options = Options(sorted(scores, key=lambda text: digest(question, text)))
+    best = max(scores.values(), default=0)
+    rights = [place for place, text in enumerate(options.texts) if scores[text] == best > 0]
+    if len(rights) == 1:
+        return options, with_text(options, rights[0])
+    return options, ", ".join(LETTERS[place] for place in rights)
 
 
 def lettered_golds(rows: Sequence[tuple[Row, Options, str]], answer_index: str | None) -> list[str]:

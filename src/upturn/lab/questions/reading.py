@@ -86,6 +86,8 @@ def read_questions(
     }
     for note in notes:
         log.warning("%s: %s", source, note)
+    if left_out := table.unused_text:
+        log.warning("%s: text that is in no question: %s.", source, ", ".join(left_out))
     if provenance["needing_images"]:
         log.warning(
             "%(source)s: %(needing_images)d of %(rows)d rows need an image, which is not shown.",

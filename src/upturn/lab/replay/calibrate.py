@@ -23,6 +23,7 @@ from upturn.lab.replay.outcomes import Replay
 from upturn.lab.replay.recording import Recording
 from upturn.lab.replay.table import Row, write_table
 from upturn.lab.replay.watching import calibration_of
+from upturn.lab.runs.folder import RunFolder
 from upturn.strategies.choose import Choice
 from upturn.strategies.thresholds import TOLERANCE
 
@@ -48,6 +49,8 @@ def calibrate(
     questions = _enough(config, read.questions)
     custom = CustomGrader(config.verifier) if config.verifier else None
     backend = Backend.for_model(asked, config)
+    folder = RunFolder(config.output)
+    backend.epoch = (not overwrite and folder.epoch) or backend.epoch
     samples = config.samples or math.ceil(TRACES / len(questions))
     with backend.connect(engine), closing(custom or Verifier()) as verify:
         job = {
@@ -66,7 +69,7 @@ def calibrate(
         recording = Recording(backend, questions, samples, thinking_budget=config.thinking_budget)
         if dry_run:
             return recording.cost()
-        config.output.mkdir(parents=True, exist_ok=True)
+        folder.begin(backend.epoch)
         log.info("%s", recording.cost())
         rows = recording.rows(verify)
     figures = held_out(rows, config.tolerance)

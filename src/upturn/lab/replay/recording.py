@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from upturn.answers.groups import Groups
 from upturn.answers.verify import Grader
 from upturn.core.episode import GREEDY, Decision, Probe
 from upturn.core.parallel import parallel_map
@@ -47,8 +48,7 @@ class Recording:
     def rows(self, verify: Grader) -> list[Row]:
         wanted = [(q, *each) for q in self.questions for each in self._wanted(q)]
         with stage("Sampling", len(wanted), self.backend.meter):
-            # Samples are small, and a long trace would otherwise leave the batch nearly empty.
-            samples = iter([*parallel_map(lambda w: self._sample(*w), wanted, held=len(wanted))])
+            samples = iter([*parallel_map(lambda w: self._sample(*w), wanted)])
         return [
             self._row(question, [*itertools.islice(samples, len(self._wanted(question)))], verify)
             for question in self.questions
@@ -126,24 +126,21 @@ class Recording:
 
     def _row(self, question: Question, samples: list[Sample], verify: Grader) -> Row:
         """Equal answers get one spelling, and the gold one is spelled as the model did."""
-        spellings: dict[str | None, str | None] = {None: None}
-        distinct: dict[str, bool] = {}  # whether each is right
-        for answer in (each for s in samples for each in (s.answer, *s.forced, *s.probes)):
-            if answer is not None and answer not in spellings:
-                right = bool(question.gold) and verify(answer, question.gold)
-                equals = (
-                    other
-                    for other, also in distinct.items()
-                    if also == right and (right or verify.same(answer, other))
-                )
-                spellings[answer] = spelling = next(equals, answer)
-                distinct[spelling] = right
+        given = [each for s in samples for each in (s.answer, *s.forced, *s.probes) if each]
+        rights = [
+            each for each in dict.fromkeys(given) if question.gold and verify(each, question.gold)
+        ]
+        wrongs = Groups(verify.same)
+        for answer in given:
+            if answer not in rights:
+                wrongs.add(answer)
+        spellings: dict[str | None, str] = {each: g[0] for g in (rights, *wrongs.all) for each in g}
         for sample in samples:
-            sample.answer = spellings[sample.answer]
-            sample.forced = [spellings[answer] for answer in sample.forced]
-            sample.probes = [spellings[answer] for answer in sample.probes]
+            sample.answer = spellings.get(sample.answer)
+            sample.forced = list(map(spellings.get, sample.forced))
+            sample.probes = list(map(spellings.get, sample.probes))
         full = sum(not is_quick for is_quick, _ in self._wanted(question))
-        gold = next(filter(distinct.get, distinct), NEVER_GIVEN)
+        gold = next(iter(rights), NEVER_GIVEN)
         return Row(
             id=question.id,
             model=self.backend.reasoner.checkpoint.name,

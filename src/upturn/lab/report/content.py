@@ -34,7 +34,12 @@ def title(outcome: Outcome) -> str:
 
 
 def mix_of(rival: dict[str, Any]) -> str:
-    return " and ".join(f"{share:.0%} {control}" for control, share in rival["control"].items())
+    shares = rival["control"]
+    if len(shares) == 1:
+        return str(next(iter(shares)))
+    return " and ".join(
+        f"{name} for {100 * share:.0f} answers in 100" for name, share in shares.items()
+    )
 
 
 def sections(outcome: Outcome) -> list[Section]:

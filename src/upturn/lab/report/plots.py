@@ -2,7 +2,6 @@
 
 import io
 import itertools
-from collections import defaultdict
 from typing import Any
 
 import matplotlib
@@ -14,7 +13,7 @@ from upturn.core.config import plain_name
 from upturn.lab.report.content import Outcome
 
 STYLE: Any = {
-    **{"svg.fonttype": "none", "svg.hashsalt": "upturn", "font.size": 9},
+    **{"svg.fonttype": "none", "svg.hashsalt": "upturn", "font.size": 9, "text.parse_math": False},
     **{"axes.spines.top": False, "axes.spines.right": False},
 }
 
@@ -51,51 +50,44 @@ def _finish(axes: Axes, x: str, y: str, percent: bool = True) -> None:
     if percent:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     if axes.get_legend_handles_labels()[0]:
-        axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+        axes.legend(frameon=False, labelspacing=0.3, loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def _accuracy_against_tokens(axes: Axes, outcome: Outcome) -> None:
-    strategies, places, families = outcome["strategies"], {}, defaultdict(list)
-    for name in strategies:  # one strategy under several settings is one curve
-        families[plain_name(name)].append(name)
-    for (family, names), marker in zip(families.items(), itertools.cycle("os^Dv<>Ph")):
-        names.sort(key=lambda name: strategies[name]["tokens_per_answer"])
-        name = outcome["primary"] if outcome["primary"] in names else names[-1]
-        figures = strategies[name]
-        pools = [p for key, p in outcome["smaller_pools"].items() if key.startswith(f"{name}@")]
-        along = [*pools, *(strategies[each] for each in names)]
-        is_partial = figures["questions"] < strategies["base"]["questions"]
-        looks: dict[str, Any] = {"marker": marker, "markersize": 6}
-        if name == "base":
-            looks = {"marker": "X", "markersize": 10, "color": "black", "zorder": 5}
-        [line] = axes.plot(
-            *([point[key] for point in along] for key in ("tokens_per_answer", "accuracy")),
-            fillstyle="none" if figures["ceiling"] or is_partial else "full",
-            linewidth=int(len(along) > 1),
+    """Each point has a number, by its accuracy, and one strategy's settings have one colour."""
+    strategies = outcome["strategies"]
+    points = {**strategies, **outcome["smaller_pools"]} if strategies else {}
+    families = list(dict.fromkeys(name.partition("@")[0] for name in points))
+    ranked = sorted(points.items(), key=lambda point: -point[1]["accuracy"])
+    for number, (name, own) in enumerate(ranked, 1):
+        family, questions = families.index(name.partition("@")[0]), own.get("questions")
+        is_partial = bool(questions) and questions < strategies["base"]["questions"]
+        label = (
+            name
+            + " (ceiling)" * own.get("ceiling", False)
+            + f" ({questions} questions)" * is_partial
+        )
+        place = own["tokens_per_answer"], own["accuracy"]
+        looks: dict[str, Any] = {"marker": "os^D"[family // 10 % 4], "color": f"C{family % 10}"}
+        looks |= {"marker": "X", "color": "black", "markersize": 8} if name == "base" else {}
+        looks |= {"marker": "*", "markersize": 12} if name == outcome["primary"] else {}
+        fill = "none" if own.get("ceiling") or is_partial else "full"
+        wrapped = label.replace("@", "\n@") if len(label) > 38 else label
+        axes.plot(
+            *place,
+            linestyle="",
+            fillstyle=fill,
+            clip_on=False,
+            label=f"{number}. {wrapped}",
             **looks,
         )
-        if name == outcome["primary"]:
-            place = figures["tokens_per_answer"], figures["accuracy"]
-            axes.plot(*place, "*", markersize=16, zorder=4, color=line.get_color())
-        label = name if name == outcome["primary"] else family
-        label += " (ceiling)" * figures["ceiling"]
-        label += f" ({figures['questions']} questions)" * is_partial
-        places[label] = figures["accuracy"], figures["tokens_per_answer"], line.get_color()
-    # In the margin and in order of height, where no name can hide a point or another name.
-    for rank, label in enumerate(sorted(places, key=lambda label: places[label][0])):
-        accuracy, tokens, colour = places[label]
-        axes.annotate(
-            label,
-            (tokens, accuracy),
-            (1.03, (rank + 0.5) / len(places)),
-            textcoords="axes fraction",
-            color=colour,
-            va="center",
-            weight="bold" if label in ("base", outcome["primary"]) else "normal",
-            parse_math=False,
-            arrowprops={"arrowstyle": "-", "color": colour, "alpha": 0.3, "relpos": (0, 0.5)},
-        )
+        axes.annotate(str(number), place, (4, 3), textcoords="offset points", fontsize=8)
+    low, high = axes.get_ylim()
+    axes.set(xlim=(0, 1.05 * axes.get_xlim()[1]), ylim=(max(0, low), min(1, high)))
     _finish(axes, "Tokens generated for one answer", "Accuracy")
+    if legend := axes.get_legend():
+        lines = sum(text.get_text().count("\n") + 1 for text in legend.get_texts())
+        axes.figure.set_figheight(max(4.4, 0.19 * lines))  # type: ignore[union-attr]
 
 
 def _intervals(axes: Axes, strategies: dict[str, Any]) -> None:
@@ -127,7 +119,7 @@ def _calibration(axes: Axes, strategies: dict[str, Any]) -> None:
     for name, figures in strategies.items():
         _curve(axes, (figures.get("gate") or {}).get("calibration", []), "score", "accuracy", name)
     if axes.has_data():
-        axes.plot([0, 1], [0, 1], ":", color="grey")
+        axes.plot([0, 1], [0, 1], ":", color="grey", label="a perfect gate")
     _finish(axes, "Gate score", "Answers that were right")
 
 

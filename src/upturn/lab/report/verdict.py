@@ -1,32 +1,41 @@
-"""The sentences that open a report: what to run, and how sure that is."""
+"""The sentences that open a report: what the data show, and no more."""
 
 from typing import Any
 
 from upturn.core.markdown import counted
 from upturn.lab.report.content import Outcome, mix_of, points
 
-CLOSE = 0.02
+
+def _figures(own: dict[str, Any]) -> str:
+    return f"{own['accuracy']:.1%} on {own['tokens_per_answer']:,.0f} tokens"
 
 
-def _what_to_run(strategies: dict[str, Any]) -> str:
-    """Among those that are methods and met every question."""
-
-    def with_figures(name: str) -> str:
-        own = strategies[name]
-        return f"{name}, with {own['accuracy']:.1%} on {own['tokens_per_answer']:,.0f} tokens"
-
-    questions = strategies["base"]["questions"]
-    rivals = {n: f for n, f in strategies.items() if f["questions"] == questions}
-    accuracy = {n: f["accuracy"] for n, f in rivals.items() if not f["ceiling"] and n != "single"}
-    by_cost = sorted(accuracy, key=lambda n: (rivals[n]["tokens_per_answer"], -accuracy[n]))
-    best = max(by_cost, key=accuracy.__getitem__)
-    cheap = next(name for name in by_cost if accuracy[name] >= accuracy[best] - CLOSE - 1e-9)
-    said = f"The most accurate here is {with_figures(best)} an answer."
-    if cheap != best:
-        said += f" The cheapest within {100 * CLOSE:.0f} points of it is {with_figures(cheap)}."
-    return (
-        said if "base" in (best, cheap) else f"{said} One plain response is {with_figures('base')}."
+def _among_the_others(outcome: Outcome) -> str:
+    """Those that are methods and met every question, by their paired intervals."""
+    strategies, name = outcome["strategies"], outcome["primary"]
+    verdicts = {
+        other: _judgement(each["delta"])
+        for other, each in outcome.get("head_to_head", {}).items()
+        if strategies[other]["questions"] == strategies[name]["questions"]
+        if not (strategies[other]["ceiling"] or other in ("base", "single"))
+    }
+    ahead, level = (
+        [n for n, v in verdicts.items() if v == kind] for kind in ("worse", "cannot tell")
     )
+    said = []
+    if ahead:
+        listed = ", ".join(f"{other} ({_figures(strategies[other])})" for other in ahead)
+        said.append(f"Clearly more accurate than {name}: {listed}.")
+    if level:
+        cheapest = min(level, key=lambda other: strategies[other]["tokens_per_answer"])
+        which = "That is" if len(level) == 1 else "The cheapest is"
+        said.append(
+            f"Of the {len(verdicts)} others, {len(level)} cannot be told from it in accuracy. "
+            f"{which} {cheapest}, with {_figures(strategies[cheapest])}."
+        )
+    elif verdicts and not ahead:
+        said.append(f"It is clearly more accurate than {', '.join(verdicts)}.")
+    return " ".join(said)
 
 
 def verdict(outcome: Outcome) -> list[str]:
@@ -52,16 +61,18 @@ def verdict(outcome: Outcome) -> list[str]:
         caveats.append(f"Figures are means over the seeds {', '.join(outcome['seeds'])}.")
     if not outcome["strategies"]:
         return said + caveats
-    said.append(_what_to_run(outcome["strategies"]))
-    name = outcome["primary"]
-    ours, rival = outcome["strategies"][name], outcome["equal_tokens"]
+    name, strategies = outcome["primary"], outcome["strategies"]
+    ours, rival = strategies[name], outcome["equal_tokens"]
+    said.append(
+        f"{name} scored {_figures(ours)} an answer, and one plain response "
+        f"{_figures(strategies['base'])}."
+    )
+    if not any(own["accuracy"] for own in strategies.values()):
+        nothing = "No answer was graded right. Read a few, and check the budget and the extractor."
+        return [*said, nothing, *caveats]
     said.append(
         f"On {ours['questions']} {outcome['split']} questions, {name} against base: "
         f"{_judgement(ours['delta'])}, {points(ours['delta'])} points."
-    )
-    base = outcome["strategies"]["base"]["tokens_per_answer"]
-    said[-1] += (
-        f" It takes {ours['tokens_per_answer']:,.0f} tokens an answer, and base {base:,.0f}."
     )
     if ours["corrections"]:
         change = points(ours["delta_from_first_rollouts"])
@@ -75,9 +86,10 @@ def verdict(outcome: Outcome) -> list[str]:
             if needed
             else "These results give no estimate of how many questions would tell."
         )
+    said += filter(None, [_among_the_others(outcome)])
     if outcome["config"]["controls"] or len(outcome["config"].get("strategies", ())) > 1:
         said.append(
-            f"At its own {rival['tokens_per_answer']:.0f} tokens an answer, the best control is "
+            f"At its own {rival['tokens_per_answer']:.0f} tokens an answer, the best rival is "
             f"{mix_of(rival)}. Against that: {_judgement(rival['delta'])}, "
             f"{points(rival['delta'])}."
         )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from statistics import fmean
 
+from upturn.answers.groups import Groups
 from upturn.answers.verify import Grader
 from upturn.core.config import SELECTIONS
 from upturn.core.episode import allowance_of, revises
@@ -49,13 +50,12 @@ def _records(entry: Entry, question: Question, verify: Grader) -> Iterator[Json]
     ]
     budget = corrector.backend.reasoner.budget(tuple(responses[0].prompt_ids))
     allowance = allowance_of(strategy := corrector.strategy, budget)
-    ballots: list[str] = []  # the distinct answers, told apart without the gold one
+    groups = Groups(verify.same)  # told apart without the gold answer
+    for given in filter(None, (response.answer for response in responses)):
+        groups.add(given)
+    votes = {each: number for number, group in enumerate(groups.all) for each in group}
     for sample, response in enumerate(responses):
-        vote = None
-        if (answer := response.answer) is not None:
-            same = (i for i, other in enumerate(ballots) if verify.same(answer, other))
-            if (vote := next(same, len(ballots))) == len(ballots):
-                ballots.append(answer)
+        answer = response.answer
         yield {
             "strategy": entry.name,
             "question": question.id,
@@ -63,7 +63,7 @@ def _records(entry: Entry, question: Question, verify: Grader) -> Iterator[Json]
             "correct": verify(answer, gold),
             "undecided": verify.undecided.get((answer, gold)),
             "original_correct": verify(response.original_answer, gold),
-            "vote": vote,
+            "vote": votes.get(answer or ""),
             "allowance_tokens": allowance or response.usage.generated_tokens,
             **{key: value for key, value in response.to_dict().items() if key != "strategy"},
             # Other strategies stop or pass over their first trace, which is then no baseline.

@@ -12,7 +12,7 @@ from typing import Any
 import filelock
 
 from upturn.core.errors import InputError
-from upturn.core.files import JsonLines, open_bytes, read_versioned, write_json
+from upturn.core.files import JsonLines, open_bytes, read_versioned, write_json, write_whole
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,7 @@ _FILES = (
     *("result.json", "failure.json", "report.md", "report.html"),
     *("records.jsonl", "rollouts.jsonl", "rescues.jsonl", "questions.jsonl", "settings.json"),
 )
+_EPOCH = ".epoch"
 _ADVICE = "Choose another --output, or pass --overwrite."
 
 
@@ -31,6 +32,16 @@ class RunFolder:
 
     def of_seed(self, seed: int) -> "RunFolder":
         return RunFolder(self.path / f"seed-{seed}")
+
+    @property
+    def epoch(self) -> str | None:
+        """Of the work that was begun here, if any was. Earlier releases had none."""
+        if (file := self.path / _EPOCH).is_file():
+            return file.read_text()
+        return "" if (self.path / "settings.json").is_file() else None
+
+    def begin(self, epoch: str) -> None:
+        write_whole(self.path / _EPOCH, epoch)
 
     @contextmanager
     def claimed(self, settings: dict[str, Any], overwrite: bool = False) -> Iterator[None]:
@@ -97,7 +108,8 @@ class RunFolder:
     @contextmanager
     def recording(self, name: str) -> Iterator[Callable[..., None]]:
         """Starts the file afresh: a resumed run gets its earlier samples from the store."""
-        with closing(JsonLines(self.path / f"{name}.jsonl", fresh=True)) as file:
+        with closing(JsonLines(self.path / f"{name}.jsonl")) as file:
+            file.empty()
             yield lambda record, **labels: file.append({**labels, **record})
 
     def evaluated(self, outcome: dict[str, Any]) -> list["RunFolder"]:

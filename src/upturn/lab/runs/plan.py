@@ -204,7 +204,14 @@ class Plan:
             else:
                 log.warning("%s states no allowance, so its tokens are not counted.", name)
 
+    def resume(self) -> None:
+        """Before it is connected."""
+        output = None if self.config.overwrite else self.config.output
+        if output and (epoch := RunFolder(output).epoch) is not None:
+            self.backend.epoch = epoch
+
     def dry_run(self, engine: Engine | None = None) -> list[Need]:
+        self.resume()
         backend = self.backend
         # The store knows a model by its weights' hash, and a dry run should not download them.
         looks = (

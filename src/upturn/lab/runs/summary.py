@@ -60,7 +60,10 @@ class _Tally:
             )
             self.actions.update([record["action"]] if record["action"] else [])
         answered = [
-            r for r in records if r["gate_score"] is not None and r["original_answer"] is not None
+            r
+            for r in records
+            if r["gate_score"] is not None
+            if r.get("had_answer") or r.get("original_answer") is not None  # the first is published
         ]
         self.scores[question].append([(r["gate_score"], r["original_correct"]) for r in answered])
 

@@ -71,9 +71,11 @@ def execute(
         require_engine(config.engine)
     plan = make_plan(command, config, verifier)
     folder = RunFolder(config.output or Path("runs", f"{command}-{datetime.now():%Y%m%d-%H%M%S}"))
+    plan.resume()
     with plan.backend.connect(engine), closing(plan.grader()) as verify:
         plan.check_prompts()  # again, since a server's context may be shorter than its model's
         with folder.claimed(identity_of(plan), config.overwrite):
+            folder.begin(plan.backend.epoch)
             outcome = folder.outcome()
             if outcome:
                 log.info("This run has already ended.")

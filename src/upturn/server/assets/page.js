@@ -1,11 +1,13 @@
-const [form, question, threshold, shown, effort, key, status, view, proof] =
-  ["form", "question", "threshold", "shown", "effort", "key", "status", "view", "proof"].map((id) => document.getElementById(id));
+const [form, question, threshold, shown, effort, key, model, status, view] =
+  ["form", "question", "threshold", "shown", "effort", "key", "model", "status", "view"].map((id) => document.getElementById(id));
+const WRONG_KEY = "The key is wrong.";
 let asked = null; // the question, its seed, and the results of its draft so far
 let running = null;
 
 class Refusal extends Error {}
 
-const authorized = () => ({ Authorization: `Bearer ${key.value}` });
+// A header holds bytes, and a key may have any letter.
+const authorized = () => ({ Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(key.value))}` });
 
 function post(route, body, signal) {
   const headers = { "Content-Type": "application/json", ...authorized() };
@@ -30,7 +32,7 @@ function say(text, failed = false) {
 // A trace while it is written. Each paragraph is set for good once the next begins.
 function liveTrace(number) {
   const paragraph = element("span", "");
-  const block = passage("draft", `Trace ${number}, being written`, paragraph);
+  const block = passage("draft", `Trace ${number}`, paragraph);
   const probes = element("p", "note probes");
   block.append(probes);
   view.append(block);
@@ -50,12 +52,13 @@ function liveTrace(number) {
 }
 
 function outcome(trace) {
-  const cost = `${trace.usage.generated_tokens} tokens`;
   const cutOff = trace.finish_reason === "length" ? " The text is truncated by the budget." : "";
   const answer = trace.answer === null ? "No short answer." : `Answer: ${trace.answer}.`;
   if (trace.strategy !== "correct") {
     const sure = trace.confidence === null ? "" : ` Confidence ${trace.confidence.toFixed(2)}.`;
-    return `${answer} Stopped after ${cost}, as ${why(trace.reason ?? "finished")}.${sure}${cutOff}`;
+    const held = trace.held_out ? " It was held out, and so not stopped early." : "";
+    const undone = Object.entries(trace.undone).map(([what, reason]) => ` No ${what}: ${reason}.`).join("");
+    return `${answer} It took ${trace.usage.generated_tokens} tokens, and ${why(trace.reason ?? "finished")}.${sure}${held}${cutOff}${undone}`;
   }
   const done = trace.corrected
     ? `Corrected by ${trace.action} at token ${trace.cut}: ${trace.original_answer ?? "no answer"} became ${trace.answer ?? "no answer"}.`
@@ -67,28 +70,32 @@ function show(trace) {
   const act = ({ action, cut }) => judgeAgain({ action, cut });
   say(outcome(trace));
   view.replaceChildren(renderTrace({ ...trace, corrects: trace.strategy === "correct" }, act));
+  view.hidden = false;
+  showEnds(view);
   typeset(view, post);
 }
 
+// A first request names no threshold, so that it is treated as any client's would be.
 async function ask(options = {}) {
   running?.abort();
   const own = (running = new AbortController());
-  const limit = threshold?.valueAsNumber;
-  const writers = new Map();
+  const limit = options.threshold ?? Number(threshold?.defaultValue);
+  const writers = new Map(), isFirst = !asked.results.length;
   let result = null;
-  view.replaceChildren();
-  view.hidden = false;
+  if (isFirst) view.hidden = true;
   say("Writing…");
   try {
-    const upturn = { threshold: limit, events: true, trace: true, ...options };
-    const body = { messages: [{ role: "user", content: asked.text }], seed: asked.seed, stream: true, upturn };
-    const response = await post("v1/chat/completions", { ...body, reasoning_effort: effort?.value || null }, own.signal);
-    if (!response.ok) throw new Refusal((await response.json()).error.message);
+    const body = { model: model.value, messages: [{ role: "user", content: asked.text }], seed: asked.seed, stream: true };
+    const upturn = { events: true, trace: true, ...options };
+    const response = await post("v1/chat/completions", { ...body, upturn, reasoning_effort: effort?.value || undefined }, own.signal);
+    if (!response.ok) throw new Refusal(response.status === 401 ? WRONG_KEY : (await response.json()).error.message);
     for await (const event of events(response)) {
       if (event.error) throw new Refusal(event.error.message);
       result = event.upturn ?? result;
       const told = event.upturn_event;
-      if (!told) continue;
+      if (!(told && isFirst)) continue; // a draft that is judged again stays in view meanwhile
+      if (!writers.size) view.replaceChildren();
+      view.hidden = false;
       if (!writers.has(told.trace)) writers.set(told.trace, liveTrace(writers.size + 1));
       writers.get(told.trace)(told);
     }
@@ -97,23 +104,22 @@ async function ask(options = {}) {
     if (own.signal.aborted) return;
     running = null;
     const cause = error instanceof Refusal ? error.message : "The server stopped answering.";
-    for (const label of view.querySelectorAll("summary")) label.textContent = label.textContent.replace("being written", "incomplete");
-    view.hidden = !writers.size;
     return say(cause + (writers.size ? " The draft below is incomplete." : ""), true);
   }
   running = null;
   asked.results.push({ limit, options, result });
   show(result);
-  if (threshold && !sameDecisions(result, limit)) followThreshold();
-  showProof();
+  if (!sameDecisions(result, limit)) followThreshold();
+  showDashboard();
 }
 
 // The same seed gives the same endings, so that only the decision can change.
 function judgeAgain(options) {
-  ask({ draft_ids: asked.results[0].result.original_ids, ...options });
+  ask({ threshold: threshold.valueAsNumber, draft_ids: asked.results[0].result.original_ids, ...options });
 }
 
 function sameDecisions(result, limit) {
+  if (!threshold || result.strategy !== "correct") return true;
   const scores = [result.gate_score, ...result.rounds.slice(0, -1).map((round) => round.gate_score)];
   return scores.every((score) => score === null || score < limit === score < threshold.valueAsNumber);
 }
@@ -125,32 +131,13 @@ function followThreshold() {
   else judgeAgain({});
 }
 
-async function showProof() {
-  const reply = proof && await fetch("holdout", { headers: authorized() }).catch(() => null);
-  if (!reply?.ok) return;
-  const found = await reply.json();
-  const row = (tag, ...cells) => element("tr", "", ...cells.map((cell) => element(tag, "", String(cell))));
-  const figure = (value) => value?.toFixed(1) ?? "";
-  const group = (name, g) => row("td", name, g.requests, g.unfinished, figure(g.tokens), figure(g.seconds));
-  const gap = (d) => (d ? `${figure(d.mean)} [${figure(d.low)}, ${figure(d.high)}]` : "too few requests");
-  proof.replaceChildren(
-    row("th", "", "Requests", "Left or failed", "Mean tokens", "Mean seconds"),
-    group("The strategy", found.strategy),
-    group("One plain response", found.holdout),
-    row("td", "Difference", "", "", gap(found.difference.tokens), gap(found.difference.seconds)),
-  );
-}
-
 form.onsubmit = (event) => {
   event.preventDefault();
-  asked = { text: question.value, seed: Math.floor(Math.random() * 2 ** 31), results: [] };
+  asked = { text: question.value, seed: threshold ? Math.floor(Math.random() * 2 ** 31) : undefined, results: [] };
   ask();
 };
-if (effort) effort.onchange = () => asked && ask();
+if (effort) effort.onchange = () => asked && form.requestSubmit();
 if (threshold) {
   threshold.oninput = onpageshow = () => (shown.value = threshold.valueAsNumber.toFixed(2));
   threshold.onchange = followThreshold;
 }
-key.onchange = showProof;
-showProof();
-if (proof) setInterval(showProof, 5000);

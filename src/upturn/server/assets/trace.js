@@ -12,18 +12,16 @@ const ENDINGS = { finished: "finished", cut_off: "truncated by the budget", stop
 const REASONS = {
   finished: "the model finished",
   sure: "the model was sure of its answer",
-  budget: "the budget ran out",
+  budget: "the thinking reached its budget",
   loop: "the thinking was going in circles",
   confident: "a probe was confident",
   stable: "several probes agreed",
   voted: "all samples have voted",
   agreed: "enough samples agree",
-  not_worth_more: "more tokens would not pay",
-  gave_up: "more tokens are unlikely to settle it",
   no_answer: "it has no short answer to judge",
-  no_short_answer: "it has no short answer to judge",
+  no_short_answer: "the model finished",
   holdout: "it was held out, and got one plain response",
-  gate_passed: "the gate trusts it",
+  gate_passed: "its score is not below the threshold",
   policy_kept: "no action promises more",
   correction_rejected: "the gate trusts the correction even less",
 };
@@ -35,6 +33,8 @@ function element(tag, className, ...children) {
   return node;
 }
 
+const isProse = (latex) => /\p{L}{2,} \p{L}{2,}|^\d[\d.,]* \p{L}{2,}/u.test(latex.replace(/\\[a-z]+(?:\{[^{}]*\})?/gi, "\\"));
+
 // Each formula reads left to right, also inside Arabic or Hebrew.
 function prose(text) {
   const parts = [];
@@ -42,6 +42,7 @@ function prose(text) {
   for (const match of text.matchAll(FORMULA)) {
     const formula = element("span", "formula", match[0]);
     const latex = match.slice(1).find(Boolean);
+    if (match[4] && isProse(latex)) continue; // two prices
     if (latex && latex.length <= 2000) formula.dataset.latex = latex;
     parts.push(text.slice(start, match.index), formula);
     start = match.index + match[0].length;
@@ -137,4 +138,16 @@ function roundViews(trace) {
 function renderTrace(trace, onAction) {
   const views = trace.corrects ? [firstResponse(trace, onAction), ...roundViews(trace)] : candidateViews(trace, Boolean(onAction));
   return element("div", "", ...views);
+}
+
+// A long passage opens at the place where it was cut or stopped.
+function showEnds(root) {
+  for (const box of root.querySelectorAll(".passage")) {
+    const scroll = () => {
+      const mark = box.querySelector(".boundary.chosen");
+      if (mark) box.scrollTop += mark.getBoundingClientRect().top - box.getBoundingClientRect().top - box.clientHeight / 2;
+    };
+    scroll();
+    box.parentNode.ontoggle = scroll;
+  }
 }

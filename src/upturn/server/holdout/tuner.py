@@ -6,7 +6,7 @@ from upturn.core.config import Settings
 from upturn.strategies.thresholds import THRESHOLDS, Calibration
 from upturn.strategies.watching import Watched
 
-MEMORY = 400  # held-out answers
+MEMORY = 250  # held-out answers
 FLOOR = 0.5  # of the threshold that it started with
 
 

@@ -56,7 +56,7 @@ class ChatEpisode(Episode[ChatTrace]):
         limits: tuple[int, int],
         has_short_answer: bool | None = None,
     ) -> None:
-        """Make it on the event loop, and run it on a thread. `limits` are of one trace, and of all."""
+        """Make it on the event loop, and run it on a thread. `limits`: of one trace, and of all."""
         self.model, self.recipe, self.has_short_answer = model, recipe, has_short_answer
         self._trace_limit, self._limit = limits
         self.budget = min(self._trace_limit, model.context or sys.maxsize)

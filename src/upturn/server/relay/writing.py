@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from upturn.answers.extract import extract
+from upturn.answers.extract import before_the_cut, extract
 from upturn.core.episode import CHECKPOINT_TOKENS, Ending, Writing, last_call, room_to_think
 from upturn.core.files import Json
+from upturn.core.thinking import UNMARKED
 from upturn.server.asked import has_tools, is_constrained
 from upturn.server.relay.leg import Leg, Piece
 from upturn.server.relay.trace import ChatTrace
@@ -217,10 +218,14 @@ class ChatWriting(Writing[ChatTrace]):
             self._episode.wait(self.close())
         self.trace = trace = self._trace(ending)
         trace.chunks = self.held
+        answer, extractor = None, self._episode.recipe.extractor
         if ending == "finished" and self.finish_reason == "stop":
             own = "".join(self._texts[self._thoughts if self.has_replied else 0 :])
-            if answer := extract(own, self._episode.recipe.extractor):
-                trace.answer, trace.answer_source = answer.text, answer.source
+            answer = extract(own, extractor, thinking=UNMARKED, stopped=True)
+        elif ending == "cut_off" and trace.thought:
+            answer = before_the_cut(trace.text, extractor, thinking=trace.thinking)
+        if answer:
+            trace.answer, trace.answer_source = answer.text, answer.source
 
     def _trace(self, ending: Ending, count: int | None = None) -> ChatTrace:
         """Of its first `count` texts, or of all that has been read."""

@@ -1,6 +1,6 @@
 """The engine that needs no conversion: a transformers model on the CPU or a GPU."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -144,7 +144,12 @@ class TransformersEngine(SteppedEngine):
 
         rows = []
         for job, sample in samples:
-            generator = torch.Generator().manual_seed(job.request.seed_of(sample))
+            # A sample that goes on draws what it would have drawn with no break.
+            begun = job.request.begun
+            unbroken = replace(job.request, prompt_ids=tuple(prompt[: len(prompt) - begun]))
+            generator = torch.Generator().manual_seed(unbroken.seed_of(sample))
+            for _ in range(begun):
+                torch.rand(1, generator=generator)
             rows.append(Row(job, sample, prompt.copy(), generator))
         self._advance(rows, logits.expand(len(rows), -1))
         return rows, cache
