@@ -88,7 +88,7 @@ def test_busy_and_failing_answers_are_retried_but_a_bad_request_is_not(server, c
 def test_a_silent_server_gets_one_more_try_which_is_reported(server, connect, caplog):
     with connect(server.url, timeout=1) as engine:
         server.delay = 2
-        with pytest.raises(EngineError, match="silent for 1 s. Gave up after 2"):
+        with pytest.raises(EngineError, match=r"silent for 1 s\. Gave up after 2"):
             generate(engine, [REQUEST])
     assert "was silent. Trying again" in caplog.text
 
