@@ -30,7 +30,15 @@ TEST_ROWS, VALIDATION_ROWS = {"tools": 100, "code": 60}, 30
 TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"}
 SAMPLING = {"temperature": 0.6, "top_p": 0.95, "top_k": 0, "min_p": 0}
 # No network, 10 seconds of CPU, 1 GB of memory, and small files.
-CONFINED = ["unshare", "--user", "--net", "prlimit", "--cpu=10", "--as=1000000000", "--fsize=100000"]
+CONFINED = [
+    "unshare",
+    "--user",
+    "--net",
+    "prlimit",
+    "--cpu=10",
+    "--as=1000000000",
+    "--fsize=100000",
+]
 
 
 def lines(path):
@@ -40,7 +48,10 @@ def lines(path):
 
 def as_schema(value):
     if isinstance(value, dict):
-        return {k: TYPES.get(v, v) if k == "type" and isinstance(v, str) else as_schema(v) for k, v in value.items()}
+        return {
+            k: TYPES.get(v, v) if k == "type" and isinstance(v, str) else as_schema(v)
+            for k, v in value.items()
+        }
     return value
 
 
@@ -60,7 +71,9 @@ def is_accepted(given, accepted):
 
 def tool_requests(folder):
     """(id, the request's fields, whether a message is right)"""
-    truths = {row["id"]: row["ground_truth"][0] for row in lines(folder / "bfcl_multiple_answers.jsonl")}
+    truths = {
+        row["id"]: row["ground_truth"][0] for row in lines(folder / "bfcl_multiple_answers.jsonl")
+    }
     for row in lines(folder / "bfcl_multiple.jsonl"):
         [(name, accepted)] = truths[row["id"]].items()
 
@@ -85,7 +98,8 @@ def code_requests(folder):
             program = "\n".join([row["prompt"], *code, row["test"], f"check({row['entry_point']})"])
             return bool(code) and passes(program)
 
-        asking = f"Complete this function. Reply with the whole function in a code block.\n\n{row['prompt']}"
+        asking = "Complete this function. Reply with the whole function in a code block.\n\n"
+        asking += row["prompt"]
         yield row["task_id"], {"messages": [{"role": "user", "content": asking}]}, is_right
 
 
@@ -105,7 +119,9 @@ def report(rows, arms):
             name: mean_interval([row[name] for row in own.values()], (0, top))
             for name, top in (("right", 1), ("empty", 1), ("cut_off", 1), ("tokens", 10**6))
         }
-        gain = mean_interval([row["right"] - first[key]["right"] for key, row in own.items()], (-1, 1))
+        gain = mean_interval(
+            [row["right"] - first[key]["right"] for key, row in own.items()], (-1, 1)
+        )
         print(json.dumps({"arm": arm, "requests": len(own), **figures, f"over_{arms[0]}": gain}))
 
 
@@ -126,15 +142,25 @@ def main():
     assert args.set == "tools" or passes("pass"), f"Cannot confine a program with {CONFINED}."
     everything = (tool_requests if args.set == "tools" else code_requests)(args.requests)
     ordered, size = sorted(everything, key=lambda each: digest(each[0])), TEST_ROWS[args.set]
-    chosen = (ordered[:size] if args.rows == "test" else ordered[size:][:VALIDATION_ROWS])[: args.first]
+    chosen = (ordered[:size] if args.rows == "test" else ordered[size:][:VALIDATION_ROWS])[
+        : args.first
+    ]
 
     def answer(job):
         (name, fields, is_right), arm = job
         key = {"id": name, "arm": arm, "max_tokens": args.max_tokens}
-        body = {**fields, **SAMPLING, "max_tokens": args.max_tokens, "seed": int(digest(name)[:7], 16)}
+        body = {
+            **fields,
+            **SAMPLING,
+            "max_tokens": args.max_tokens,
+            "seed": int(digest(name)[:7], 16),
+        }
         if budget := arm.partition("=")[2]:
             key["closing"] = args.closing
-            body |= {"thinking_budget_tokens": int(budget), "reasoning_budget_message": f"\n\n{args.closing}\n"}
+            body |= {
+                "thinking_budget_tokens": int(budget),
+                "reasoning_budget_message": f"\n\n{args.closing}\n",
+            }
         if row := next((row for row in known if row.items() >= key.items()), None):
             return row
         url = f"{ours if arm == 'upturn' else args.upstream}/v1/chat/completions"
@@ -159,7 +185,9 @@ def main():
         ThreadPoolExecutor(args.at_once) as pool,
     ):
         known = list(map(json.loads, output.lines(b'{"id": ')))
-        report(list(pool.map(answer, [(each, arm) for each in chosen for arm in args.arm])), args.arm)
+        report(
+            list(pool.map(answer, [(each, arm) for each in chosen for arm in args.arm])), args.arm
+        )
 
 
 if __name__ == "__main__":

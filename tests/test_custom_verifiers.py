@@ -93,7 +93,7 @@ def test_a_bad_verifier_exits_2(upturn_command, name, cause):
 
 
 def test_the_manuals_example(upturn_command, monkeypatch):
-    manual, folder = (ROOT / "docs/grading.md").read_text(), ROOT / "examples/anagrams"
+    manual, folder = (ROOT / "docs/data.md").read_text(), ROOT / "examples/anagrams"
     assert (folder / "anagrams.py").read_text() in manual
     command, output = re.search(r"\$ upturn (grade responses.*)\n([^`]+)", manual).groups()
     monkeypatch.chdir(folder)

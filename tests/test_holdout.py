@@ -83,15 +83,13 @@ def test_a_held_out_request_is_probed_and_finishes_and_the_figures_are_the_true_
     )
     assert (found["requests"], found["rescued"], found["loops"]) == (63, 1, 0)
     full = held[0]["usage"]["generated_tokens"] - held[0]["usage"]["probe_tokens"]
-    spent = sum(
-        each["usage"]["generated_tokens"] - each["usage"]["overshoot_tokens"] for each in told
-    )
-    if place == "own":  # the double writes far past each stop, which counts against the saving
+    spent = sum(each["usage"]["generated_tokens"] for each in told)
+    if place == "own":
         assert found["tokens_saved"]["mean"] == pytest.approx(1 - spent / (60 * full), abs=0.01)
     assert found["changed"]["mean"] == found["changed"]["low"] == 0 < found["changed"]["high"]
     assert f'estimate="mean",model="{found["model"]}"}} {found["tokens_saved"]["mean"]}' in metrics
     assert f'upturn_group_tokens_count{{group="holdout"}} {len(held)}.0' in metrics
-    assert len(read_questions(str(options["log_questions"]), gold="optional").questions) == 60
+    assert len(read_questions(str(options["log_questions"]), gold="optional").questions) == 61
 
 
 class Misled(Thinker):

@@ -70,7 +70,7 @@ def in_child(work, model, folder, kill_point, results):
     ("work", "points"),
     [
         (evaluating, [(STORING, 9), (STORING, 70), (REPLACING, 5)]),
-        (calibrating, [(STORING, 20), (STORING, 55), (REPLACING, 1), (REPLACING, 2)]),
+        (calibrating, [(STORING, 20), (STORING, 55), (REPLACING, 2), (REPLACING, 3)]),
         (replaying, [(REPLACING, 1)]),
     ],
 )

@@ -129,8 +129,7 @@ def test_numbers_as_other_programs_save_them(tmp_path, caplog):
     assert read(tmp_path, "```csv\nquestion,answer\nQ,1\n```\n", "csv") == [Question("Q", "1")]
     read(tmp_path, "question\tanswer\nQ\t2,5\n", "tsv")
     assert "2,5 are read as lists" in caplog.text
-    with pytest.raises(InputError, match="decimal comma"):
-        read(tmp_path, "question;answer\nQ;1 250,5\n", "csv")
+    assert read(tmp_path, "question;answer\nQ;1 250,5\n", "csv") == [Question("Q", "1250.5")]
 
 
 MORE_FILES = {

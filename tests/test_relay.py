@@ -66,7 +66,8 @@ def ask(client, text=QUESTION, stream=False, **fields):
     *chunks, ending, last = chunks_of(reply.raise_for_status())
     deltas = [chunk["choices"][0]["delta"] for chunk in chunks]
     assert len({chunk["id"] for chunk in (*chunks, ending, last)}) == 1
-    assert [bool(delta.get("role")) for delta in deltas].count(True) == 1 and deltas[0]["role"]
+    roles = sum("role" in delta for delta in deltas)  # Ollama names it every time
+    assert deltas[0]["role"] and (roles == 1 or chunks[0]["system_fingerprint"] == "fp_ollama")
     assert not any(chunk["choices"][0]["finish_reason"] or chunk.get("usage") for chunk in chunks)
     names = ("content", "reasoning", "reasoning_content")
     message = {name: "".join(delta.get(name) or "" for delta in deltas) for name in names}

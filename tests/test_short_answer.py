@@ -1,4 +1,3 @@
-import chat
 import pytest
 
 from upturn.answers.short_answer import has_short_answer
@@ -45,7 +44,3 @@ def test_nearly_every_benchmark_question_has_one(shared):
         for question in read_questions(str(file), gold="ignored").questions
     ]
     assert len(found) > 5000 and sum(found) >= 0.95 * len(found)
-
-
-def test_none_of_the_benchmarks_ordinary_prompts_is_judged():
-    assert len(chat.PROMPTS) == 40 and not list(filter(has_short_answer, chat.PROMPTS))

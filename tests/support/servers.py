@@ -82,6 +82,8 @@ class Handler(BaseHTTPRequestHandler):
         if self.path.startswith("/v1/") and self.path != "/v1/completions":
             return self.passed_on(raw)
         body = json.loads(raw)
+        if self.path == "/tokenize" and "messages" in body:
+            return self.reply({"error": "This double has no chat template"}, 400)
         if self.path == "/tokenize":
             return self.reply({"tokens": server.encode(body.get("prompt") or body["content"])})
         with server.lock:

@@ -166,7 +166,7 @@ def _split_tail(text: str) -> tuple[str, str]:
     # Bare letters are variables, unless they spell a word or a unit of several letters.
     is_word = len(first) > 1 and (units.qualifies(first) or _LONG_WORD.match(first))
     is_marked = re.search(rf"\\(?:text|mbox|mathrm)\w*\s*\{{\s*{re.escape(first)}", text)
-    is_unit = units.qualifies(first) and _rational(parts[1]) is not None
+    is_unit = (first == "in" or units.qualifies(first)) and _rational(parts[1]) is not None
     is_constant = first in ("i", "e", "pi")
     if not is_constant and (is_word or is_marked or is_unit or not first.isascii() or first == "%"):
         return parts[1], parts[2]

@@ -43,9 +43,14 @@ def ask(
         closing(AnswerFile(output, questions, overwrite)) if output else nullcontext() as answers,
         open_corrector(store=store or bool(output), **settings) as corrector,
     ):
-        done, about = 0, {}
+        done = 0
+        about: dict[str, Any] = {}
         if answers:
             done, about = answers.finished, {"job": corrector.job}
+            samples = corrector.backend.source.samples
+            if samples and samples.info.hides_weights:  # so that a resumed job finds its samples
+                about["epoch"] = answers.epoch or corrector.backend.epoch
+                samples.enter(about["epoch"])
             answers.check_job(corrector.job, lambda: corrector.ask(questions[0]).to_dict())
         for text, response in zip(
             questions[done:], answer(corrector, questions[done:]), strict=True

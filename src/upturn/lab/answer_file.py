@@ -27,6 +27,10 @@ class AnswerFile(JsonLines):
                 raise self._refusal(f"a damaged line {self.finished}") from None
             self._first = self._first or row
 
+    @property
+    def epoch(self) -> str | None:
+        return self._first.get("epoch")
+
     def check_job(self, job: Json, first_again: Callable[[], Json]) -> None:
         """A file from before rows named their job is told by whether its first row comes again."""
         if "job" in self._first:

@@ -47,7 +47,9 @@ class Metrics(Collector):
             is_rescued = response.reason == "budget" and response.corrected and not done.is_empty
             ledger.add(done.decision, is_rescued)
             if draw:
-                ledger.add_drawn(draw, done.decision, used.generated_tokens, seconds)
+                ledger.add_drawn(
+                    draw, done.decision, used.generated_tokens, seconds, used.overshoot_tokens
+                )
                 self._group_tokens.labels(draw.group).observe(used.generated_tokens)
                 self._group_seconds.labels(draw.group).observe(seconds)
             self._empty.inc(done.is_empty)

@@ -76,7 +76,8 @@ class Serving:
             self.counts,
             values.get("tolerance", TOLERANCE),
             lambda origin: (
-                values["calibration"] if origin == backend.recipe.model else calibration_for(origin)
+                (origin == backend.recipe.model and values.get("calibration"))
+                or calibration_for(origin)
             ),
         )
         chat_tokens = max_tokens if corrector.has_heads else backend.recipe.max_tokens

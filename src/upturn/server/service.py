@@ -100,10 +100,11 @@ class Service:
         try:
             fields, asked = _read(given, reply)
         except ApiError as error:
-            if not self.relay or str(error.error["param"]).startswith("upturn"):
+            param = error.error["param"]  # without `n`, we could not count what is in flight
+            if not self.relay or param == "n" or str(param).startswith("upturn"):
                 raise
             # The upstream may well understand it, or else has its own words for what is wrong.
-            why = error.error["param"] or "route"
+            why = param or "route"
             async with self._admitted(1):
                 body = await self._renamed(body, reply.asked)
                 status, tokens = await pass_on(self.relay.upstream.link, request, body, why, reply)

@@ -23,11 +23,14 @@ class Samples:
         weights = info.visible_weights
         if weights and store.first_weights(info.identity, weights) != weights:
             self.info = replace(info, identity=digest(info.identity, weights))
-        self._keyed = self.info
-        if info.hides_weights and epoch and not archive:  # an archive is a study that goes on
-            self._keyed = replace(info, identity=digest(self.info.identity, epoch))
         self._store = store
         self._archive = archive
+        self.enter(epoch)
+
+    def enter(self, epoch: str) -> None:
+        self._keyed = self.info
+        if self.info.hides_weights and epoch and not self._archive:  # that is a study that goes on
+            self._keyed = replace(self.info, identity=digest(self.info.identity, epoch))
 
     def known(self, request: Request) -> list[Chunk]:
         found = []

@@ -58,6 +58,7 @@ class Counts(BaseModel):
     strategy: Group = Field(default_factory=Group)
     holdout: Group = Field(default_factory=Group)
     held_full_tokens: int = 0
+    overshoot: int = 0  # of the other group's tokens: a cost of stopping, and no sign of length
     done: Stops = Field(default_factory=Stops)  # each stands for those that were not held out
     watched: Stops = Field(default_factory=Stops)  # while all were
     curve: Curve = Curve()
@@ -90,12 +91,15 @@ class Ledger:
         self.counts.rescued += is_rescued
         self.counts.loops += decision.reason == "loop"
 
-    def add_drawn(self, draw: Draw, decision: Decision, tokens: float, seconds: float) -> None:
+    def add_drawn(
+        self, draw: Draw, decision: Decision, tokens: float, seconds: float, overshoot: int = 0
+    ) -> None:
         counts = self.counts
         group: Group = getattr(counts, draw.group)
         group.tokens.add(tokens)
         group.seconds.add(seconds)
         if not isinstance(decision, Watched):
+            counts.overshoot += 0 if draw.is_held else overshoot
             counts.answers += decision.reason in ("sure", "finished")
             return
         counts.held_full_tokens += decision.full_tokens
@@ -143,7 +147,8 @@ class Ledger:
         counts, found = self.counts, self.counts.done.saved.of_amounts()
         own, spent = counts.strategy.tokens.total, counts.holdout.tokens.total
         return found and {
-            name: 1 - (own + spent) / (own / (1 - share) + counts.held_full_tokens)
+            name: 1
+            - (own + spent) / ((own - counts.overshoot) / (1 - share) + counts.held_full_tokens)
             for name, share in found.items()
         }
 
