@@ -2,7 +2,7 @@
 
     python benchmarks/grader.py FOLDER
 
-FOLDER holds the labelled files that docs/data.md lists. Each disagreement of ours is printed.
+FOLDER holds the labelled files that docs/results.md lists. Each disagreement of ours is printed.
 """
 
 import json
