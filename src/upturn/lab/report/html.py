@@ -58,7 +58,7 @@ def render(folder: RunFolder, outcome: content.Outcome) -> str:
     return _TEMPLATES.get_template("report.html").render(
         title=content.title(outcome),
         verdict=verdict(outcome),
-        names=meanings(outcome["strategies"]),
+        names=meanings(outcome),
         sections=content.sections(outcome),
         plots=plots(outcome, (first.outcome() or outcome).get("training", {})),
         traces=traces,

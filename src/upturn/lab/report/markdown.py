@@ -8,7 +8,7 @@ from upturn.lab.report.verdict import verdict
 
 def render(outcome: content.Outcome) -> str:
     parts = [f"# {as_text(content.title(outcome))}", " ".join(verdict(outcome))]
-    names = meanings(outcome["strategies"]).items()
+    names = meanings(outcome).items()
     parts.append("\n".join(f"- **{as_text(name)}**: {meaning}" for name, meaning in names))
     for section in content.sections(outcome):
         parts += [f"## {section.title}", table(section.header, section.rows), section.note]

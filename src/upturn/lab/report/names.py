@@ -31,14 +31,18 @@ _MEANINGS = {
     "oracle_gate": "the correction with a gate that knows the gold answer: a ceiling, not a method",
 }
 _HEADS = "trained heads spot a doubtful response, and cut it or start again"
+_DRAFTING_AUTO = "an earlier release's default, which began with quick drafts"
 
 
-def meanings(strategies: dict[str, Any]) -> dict[str, str]:
+def meanings(outcome: dict[str, Any]) -> dict[str, str]:
+    strategies, is_earlier = outcome["strategies"], "tolerance" not in outcome["config"]
+    known = _MEANINGS | ({"auto": _DRAFTING_AUTO} if is_earlier else {})
+
     def of(name: str) -> str:
         if uses_heads(name):
             return _HEADS if name in ("upturn", "correct") else "the heads, under other settings"
-        if (plain := plain_name(name)) != name and plain in _MEANINGS:
-            return f"{plain}, with that setting" if plain in strategies else _MEANINGS[plain]
-        return _MEANINGS.get(name, "a strategy of your own")
+        if (plain := plain_name(name)) != name and plain in known:
+            return f"{plain}, with that setting" if plain in strategies else known[plain]
+        return known.get(name, "a strategy of your own")
 
     return {name: of(name) for name in strategies}
