@@ -65,16 +65,24 @@ def test_selections_average_over_every_pool_and_never_pick_a_missing_answer():
 
 
 def test_a_gate_that_only_knows_hard_questions_is_exposed_within_them():
-    easy = [(0.9, True), (0.8, True), (0.85, True), (0.95, False)]
-    hard = [(0.2, False), (0.3, False), (0.25, False), (0.1, True)]
+    easy = [(0.9, True, 1), (0.8, True, 1), (0.85, True, 1), (0.95, False, 1)]
+    hard = [(0.2, False, 1), (0.3, False, 1), (0.25, False, 1), (0.1, True, 1)]
     quality = gate_quality([[easy], [hard]])
     assert quality["auroc"]["mean"] == auroc(easy + hard) == 9 / 16
     assert quality["within_question_auroc"]["mean"] == 0
-    assert auroc([(0.5, True), (0.5, False)]) == 0.5
+    assert auroc([(0.5, True, 1), (0.5, False, 1)]) == 0.5
+
+
+def test_a_weight_counts_as_so_many_copies():
+    rows = [(0.9, True, 3), (0.6, False, 2), (0.6, True, 1), (0.2, False, 1), (0.1, True, 4)]
+    copies = [(score, correct, 1) for score, correct, weight in rows for _ in range(weight)]
+    weighted, plain = gate_quality([[rows]]), gate_quality([[copies]])
+    assert weighted["auroc"]["mean"] == plain["auroc"]["mean"] == 11 / 24
+    assert weighted["calibration_error"] == pytest.approx(plain["calibration_error"])
 
 
 def test_a_perfect_gate_on_a_few_questions_is_not_certain():
-    few, many = (gate_quality([[[(0.9, True), (0.1, False)]]] * n)["auroc"] for n in (4, 100))
+    few, many = (gate_quality([[[(0.9, True, 1), (0.1, False, 1)]]] * n)["auroc"] for n in (4, 100))
     assert few["mean"] == many["mean"] == 1
     assert few["low"] < 0.5 < 0.95 < many["low"] < 1
 

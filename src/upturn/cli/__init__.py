@@ -14,6 +14,7 @@ from upturn.cli import (
     calibrate,
     data,
     demo,
+    gate,
     grade,
     replay,
     report,
@@ -54,6 +55,7 @@ app.command("eval", help="Compare strategies, or trained heads, with the base mo
     run.command("eval")
 )
 app.command("run", help="Train heads, then evaluate them on other questions.")(run.command("run"))
+app.command("gate")(gate.gate)
 app.command("calibrate")(calibrate.calibrate)
 app.command("replay")(replay.replay)
 app.command("table")(table.table)

@@ -7,15 +7,12 @@ from typing import Annotated, Any, get_args
 from typer import Argument, Option
 
 from upturn.answers.custom import grader_for
-from upturn.answers.extract import Extractor, before_the_cut, extract
+from upturn.answers.extract import Extractor
 from upturn.cli import options
 from upturn.core.errors import InputError
 from upturn.core.markdown import counted
-from upturn.lab.questions.cells import text_of
-from upturn.lab.questions.columns import Columns, Table, names_for
-from upturn.lab.questions.tables import read_rows
-
-RESPONSE_COLUMNS = ("response", "completion", "output", "model_output")
+from upturn.lab.questions.columns import Columns
+from upturn.lab.questions.responses import answer_of, read_responses
 
 
 @options.taking(*options.GRADING[1:])
@@ -32,20 +29,16 @@ def grade(
         raise InputError(
             f"Give --box-only, or one --extractor of {', '.join(get_args(Extractor))}."
         )
-    names = names_for(response_column, RESPONSE_COLUMNS)
-    table = Table(read_rows(file, names).rows, Columns(*map(flags.get, options.COLUMNS)))
-    responses = [text_of(row.cells[table.column(row, names)], row) for row in table.rows]
+    table, responses = read_responses(
+        file, response_column, Columns(*map(flags.get, options.COLUMNS))
+    )
     golds = table.golds(whole=rule == "whole", never=list(table.used))
     if "" in golds:
         raise InputError(f"{table.rows[golds.index('')].place}: the gold answer is empty.")
     verdicts: list[dict[str, Any]] = []
     with closing(grader_for(flags.get("verifier"))) as verify:
         for row, response, gold in zip(table.rows, responses, golds, strict=True):
-            reason = row.cells.get("finish_reason")
-            if reason == "length":
-                answer = before_the_cut(response, rule)
-            else:
-                answer = extract(response, rule, stopped=reason == "stop")
+            answer = answer_of(row, response, rule)
             text = answer.text if answer else None
             verdicts.append(
                 {

@@ -10,7 +10,6 @@ import torch
 
 from upturn.core.config import QWEN2_ENCODER, SMOL_ENCODER, Recipe
 from upturn.core.errors import InputError
-from upturn.core.hashing import digest
 from upturn.engines.local import hardware
 from upturn.engines.local.checkpoint import LocalCheckpoint
 from upturn.engines.protocol import TokenIds
@@ -18,6 +17,7 @@ from upturn.engines.tokens.backend import Backend
 from upturn.engines.tokens.trace import TokenTrace
 from upturn.paper.cuts import Rollout
 from upturn.paper.encoder import SUMMARIES, Encoder
+from upturn.paper.stored_features import read_once
 
 CUDA_CONTEXT_BYTES = 2**30  # what a process holds of a GPU before it has loaded anything
 # A small relative that shares the reasoner's vocabulary. Any other reasoner is its own encoder,
@@ -87,39 +87,17 @@ class Reader:
         if self._respell:
             prompt_ids = tuple(self._tokenizer.encode(self._respell.decode(prompt_ids)))
         wanted = [self._response(rollout) for rollout in rollouts]
-        keys = [
-            digest(self.encoder.identity, SUMMARIES, prompt_ids, *response)[:32]
-            for response in wanted
-        ]
-        width, store = self.encoder.width, self._backend.store
-        vectors: dict[str, np.ndarray] = {}
-        missing = {}
-        for key, (ids, lengths) in zip(keys, wanted, strict=True):
+        for ids, _ in wanted:
             if len(prompt_ids) + len(ids) > self.encoder.checkpoint.cached_context:
                 raise InputError(
                     f"The encoder needs {len(prompt_ids) + len(ids)} tokens for a response, and "
                     f"its context is {self.encoder.checkpoint.cached_context}. Lower --max-tokens."
                 )
-            stored = store.features(key) if store else None
-            found = np.frombuffer(stored, "<f4").reshape(-1, width).copy() if stored else None
-            if not ids:
-                found = np.zeros((len(SUMMARIES), width), "f")
-            if found is None:
-                missing[key] = ids, lengths
-            else:
-                vectors[key] = found
-        if missing:
-            stop_clock = self._backend.meter.start("encoder")
-            computed = self.encoder.read(prompt_ids, list(missing.values()))
-            stop_clock()
-            for key, rows in zip(missing, computed, strict=True):
-                if store:
-                    store.add_features(key, rows.astype("<f4").tobytes())
-                vectors[key] = rows
-
+        backend = self._backend
+        vectors, _ = read_once(self.encoder, backend.store, backend.meter, prompt_ids, wanted)
         features = []
-        for rollout, key, (ids, _) in zip(rollouts, keys, wanted, strict=True):
-            states, num_cuts = torch.from_numpy(vectors[key]), len(rollout.actions)
+        for rollout, rows, (ids, _) in zip(rollouts, vectors, wanted, strict=True):
+            states, num_cuts = torch.from_numpy(rows), len(rollout.actions)
             rest = states[num_cuts:].clone()  # a view would keep every cut's feature in memory
             named = dict(zip(SUMMARIES, rest[-len(SUMMARIES) :], strict=True))
             if len(rest) > len(SUMMARIES):

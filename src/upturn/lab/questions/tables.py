@@ -1,9 +1,10 @@
-"""Rows from JSONL, JSON, CSV, TSV and Parquet files."""
+"""Rows from JSONL, JSON, CSV, TSV and Parquet files. All but the last may be gzipped."""
 
 import csv
 import io
 import json
 import re
+import zlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 
 from upturn.core.errors import InputError
 from upturn.core.extras import require
+from upturn.core.files import open_bytes
 
 MAX_TITLE_ROWS = 20
 DELIMITERS = ",;\t|"
@@ -47,7 +49,7 @@ def read_rows(path: Path, header_names: Collection[str]) -> Rows:
 
 
 def _rows(path: Path, header_names: Collection[str], notes: list[str]) -> Iterator[Row]:
-    suffix = path.suffix.lower()
+    suffix = Path(path.name.removesuffix(".gz")).suffix.lower()
     if suffix not in (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet"):
         raise InputError(
             f"{path}: unknown kind of file. Use .jsonl, .json, .csv, .tsv or .parquet."
@@ -61,7 +63,8 @@ def _rows(path: Path, header_names: Collection[str], notes: list[str]) -> Iterat
                 path, "row", enumerate(pyarrow.parquet.read_table(path).to_pylist(), 1)
             )
             return
-        text = path.read_text(encoding="utf-8-sig")
+        with io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig") as file:
+            text = file.read()
         if suffix in (".csv", ".tsv"):
             yield from _spreadsheet(path, text, header_names, notes)
         elif text.lstrip().startswith("["):
@@ -77,7 +80,7 @@ def _rows(path: Path, header_names: Collection[str], notes: list[str]) -> Iterat
         raise
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
-    except (OSError, ValueError, csv.Error) as error:
+    except (OSError, ValueError, EOFError, zlib.error, csv.Error) as error:
         raise InputError(f"Cannot read {path}: {error}") from error
 
 

@@ -21,6 +21,8 @@ def rebuild(path: Path) -> Outcome:
     outcome = folder.outcome()
     if outcome is None:
         raise InputError(f"{path} holds no result.json or failure.json, so no run has ended there.")
+    if "gates" in outcome:
+        raise InputError(f"{path} is from upturn gate. Its report.md is whole, and holds no text.")
     runs = [each.records() for each in folder.evaluated(outcome)]
     outcome.update(summarize(runs, outcome["primary"], outcome["config"]["controls"]))
     write_reports(folder, outcome)

@@ -65,7 +65,9 @@ class _Tally:
             if r["gate_score"] is not None
             if r.get("had_answer") or r.get("original_answer") is not None  # the first is published
         ]
-        self.scores[question].append([(r["gate_score"], r["original_correct"]) for r in answered])
+        self.scores[question].append(
+            [(r["gate_score"], r["original_correct"], 1) for r in answered]
+        )
 
     def point(self) -> Point:
         tokens = self.totals["generated_tokens"] / self.totals["responses"]

@@ -29,6 +29,7 @@ class Example:
     correct: bool
     num_cuts: int
     named_features: dict[str, torch.Tensor]
+    weight: float = 1.0  # how many rollouts it stands for, to the paper's gate
 
 
 def question_indices(examples: Sequence[Example]) -> torch.Tensor:

@@ -28,13 +28,13 @@ def train_gate(
     config: Config,
     generator: torch.Generator,
 ) -> dict[str, Any]:
-    features, correct, questions = _answered(heads, train, "training")  # (n, D), (n,), (n,)
+    features, correct, questions, weights = _answered(heads, train, "training")  # (n, D), (n,) each
     counts = {"examples": len(correct), "right": int(correct.sum())}
     single_class = bool(correct.all() or not correct.any())
     if single_class and config.allow_single_class:
         heads.gate_single_class = True
         return {**counts, "calibration_examples": 0, "temperature": 1.0, "single_class": True}
-    held_features, held_correct, _ = _answered(heads, calibration, "calibration")
+    held_features, held_correct, _, held_weights = _answered(heads, calibration, "calibration")
     if single_class:
         raise RunFailed(
             "gate_single_class",
@@ -48,9 +48,11 @@ def train_gate(
             features, correct.float(), questions, generator, recipe.pairwise_weight
         )
     else:
-        fit = {"losses": descend(heads.gate, features, correct.float(), config, generator)}
+        fit = {"losses": descend(heads.gate, features, correct.float(), weights, config, generator)}
     held_logits = heads.gate(held_features).detach().numpy()
-    heads.gate_temperature = fit_temperature(held_logits, held_correct.numpy())
+    heads.gate_temperature = fit_temperature(
+        held_logits, held_correct.numpy(), held_weights.numpy()
+    )
     return {
         **counts,
         "calibration_examples": len(held_correct),
@@ -63,6 +65,7 @@ def descend(
     gate: torch.nn.Module,
     features: torch.Tensor,
     labels: torch.Tensor,
+    weights: torch.Tensor,
     config: Config,
     generator: torch.Generator,
 ) -> list[float]:
@@ -72,7 +75,9 @@ def descend(
     for _ in range(config.gate_epochs):
         total = 0.0
         for batch in torch.randperm(len(labels), generator=generator).split(BATCH_SIZE):
-            loss = binary_cross_entropy_with_logits(gate(features[batch]), labels[batch])
+            loss = binary_cross_entropy_with_logits(
+                gate(features[batch]), labels[batch], weights[batch]
+            )
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -81,9 +86,7 @@ def descend(
     return losses
 
 
-def _answered(
-    heads: Heads, examples: Sequence[Example], name: str
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+def _answered(heads: Heads, examples: Sequence[Example], name: str) -> tuple[torch.Tensor, ...]:
     pairs = [(e, row) for e in examples if (row := heads.gate_input(e.named_features)) is not None]
     if not pairs:
         raise RunFailed(
@@ -93,15 +96,17 @@ def _answered(
         )
     answered, rows = zip(*pairs, strict=True)
     correct = torch.tensor([example.correct for example in answered])
-    return torch.stack(rows), correct, question_indices(answered)
+    weights = torch.tensor([example.weight for example in answered])
+    return torch.stack(rows), correct, question_indices(answered), weights / weights.mean()
 
 
-def fit_temperature(logits: np.ndarray, correct: np.ndarray) -> float:
+def fit_temperature(
+    logits: np.ndarray, correct: np.ndarray, weights: np.ndarray | int = 1
+) -> float:
     """The temperature at which logits (n,) best predict labels (n,), by cross-entropy."""
     margins = np.where(correct, logits, -logits)
-    fit = minimize_scalar(
-        lambda log_temperature: np.logaddexp(0, -margins / math.exp(log_temperature)).mean(),
-        bounds=np.log(TEMPERATURE_RANGE),
-        method="bounded",
-    )
-    return math.exp(fit.x)
+
+    def loss(log_temperature: float) -> float:
+        return (weights * np.logaddexp(0, -margins / math.exp(log_temperature))).mean()
+
+    return math.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURE_RANGE), method="bounded").x)

@@ -1,0 +1,1 @@
+"""Trains and judges the gate alone, on responses that a researcher already has."""

@@ -1,0 +1,41 @@
+"""A study of the gate, as two tables."""
+
+from upturn.core.files import Json
+from upturn.core.markdown import table
+
+_RANKING = ("auroc", "within_question_auroc")
+
+
+def render(result: Json) -> str:
+    gates = [
+        [
+            *(gate[name] for name in ("trained_on", "tested_on", "wrong")),
+            *(_interval(gate[name], ".2f") for name in _RANKING),
+            f"{gate['calibration_error']:.1%}" if gate["auroc"] else "",
+            *(_interval(gate[name], ".1%") for name in ("caught", "wrongly_cut")),
+            _interval(gate["auroc_added_to_free"], "+.2f"),
+        ]
+        for gate in result["gates"]
+    ]
+    free = [
+        [row["signal"], row["tested_on"], *(_interval(row[name], ".2f") for name in _RANKING)]
+        for row in result["free"]
+    ]
+    ranking = "AUROC", "Within a question"
+    at_threshold = "Wrong ones caught", "Right ones cut"
+    header = ["Trained on", "Tested on", "Wrong answers", *ranking, "Calibration error"]
+    counts, config = result["responses"], result["config"]
+    parts = [
+        "# The gate",
+        f"{counts['answered']} responses to {counts['questions']} questions, in {config['folds']} "
+        f"folds. Another {counts['unanswered']} have no answer, and are left out. The threshold is "
+        f"{config['threshold']}. Brackets hold 95% intervals, over questions. An AUROC of 0.5 is "
+        "chance.",
+        table([*header, *at_threshold, "AUROC added to the free signals"], gates),
+        table(["Free signal", "Tested on", *ranking], free),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _interval(found: Json | None, style: str) -> str:
+    return "{mean:{0}} [{low:{0}}, {high:{0}}]".format(style, **found) if found else ""
