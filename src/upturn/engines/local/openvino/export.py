@@ -4,6 +4,7 @@ The usual exporter pins an old transformers and installs a CUDA torch. We trace 
 the user's own transformers instead, in a child process that gives its memory back.
 """
 
+import itertools
 import logging
 import os
 import shutil
@@ -195,7 +196,9 @@ def _export(_: object, source: str, target: str, form: str) -> Iterator[str | No
     yield "step 2 of 3, quantizing its weights"
     done = None
     if form != "int8":
-        use_int8_products(model, as_convolutions=form == "convolutions")
+        shares = use_int8_products(model, as_convolutions=form == "convolutions")
+        for tenths, _ in itertools.groupby(shares, lambda share: int(10 * share)):
+            yield f"step 2 of 3, {tenths / 10:.0%} of its layers are done"
         # That leaves only the embedding table to compress.
         done = nncf.IgnoredScope(types=["MatMul", "Convolution"], validate=False)
     model = nncf.compress_weights(

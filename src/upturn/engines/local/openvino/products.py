@@ -1,5 +1,9 @@
 """Rewrites a graph's linear layers as products of int8 activations and int8 weights."""
 
+import ctypes
+import mmap
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,15 +12,21 @@ from openvino import opset13 as ops
 
 from upturn.engines.local.rotation import rotated_int8, rotation
 
+ROWS_AT_ONCE = 4096
+_MADV_PAGEOUT = 21  # the pages come back if they are read again
 
-def use_int8_products(model: Any, as_convolutions: bool) -> None:
-    """Both forms compute the same. They differ in which of OpenVINO's kernels they reach."""
+
+def use_int8_products(model: Any, as_convolutions: bool) -> Iterator[float]:
+    """Yields the share of the layers that is done.
+
+    Both forms compute the same. They differ in which of OpenVINO's kernels they reach.
+    """
     _gather_sampled_tokens(model)
     quantized: dict[Any, tuple[Any, Any]] = {}  # layers that read the same input share this work
-    for node in model.get_ordered_ops():
-        if (constant := _weights_of(node)) is None:
-            continue
-        weights, scales = rotated_int8(_as_float32(constant))
+    layers = [node for node in model.get_ordered_ops() if _weights_of(node) is not None]
+    for number, node in enumerate(layers):
+        yield number / len(layers)
+        weights, scales = _rounded(_weights_of(node))
         source, (outputs, inputs) = node.input_value(0), weights.shape
         if source not in quantized:
             quantized[source] = _quantized(source, inputs, as_convolutions)
@@ -55,8 +65,27 @@ def _weights_of(node: Any) -> Any:
     return source if source.get_type_name() == "Constant" else None
 
 
-def _as_float32(constant: Any) -> np.ndarray:
-    return constant.get_data(dtype=np.float32, copy=True)
+def _rounded(constant: Any) -> tuple[np.ndarray, ...]:
+    """Some rows at a time: in float32, each copy of the output layer takes a gigabyte."""
+    stored, kind = constant.data, constant.get_element_type()  # bfloat16 is seen as float16
+
+    def as_float32(rows: np.ndarray) -> np.ndarray:
+        part = ops.constant(openvino.Tensor(rows, rows.shape, kind), shared_memory=True)
+        return part.get_data(dtype=np.float32, copy=True)
+
+    starts = range(0, len(stored), ROWS_AT_ONCE)
+    parts = [rotated_int8(as_float32(stored[i : i + ROWS_AT_ONCE])) for i in starts]
+    _page_out(stored)
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _page_out(array: np.ndarray) -> None:
+    """Weights are mapped from their file, and all that have been read would stay resident."""
+    if sys.platform == "linux":
+        start = array.ctypes.data - array.ctypes.data % mmap.PAGESIZE
+        ctypes.CDLL(None).madvise(
+            ctypes.c_void_p(start), ctypes.c_size_t(array.nbytes), _MADV_PAGEOUT
+        )
 
 
 def _quantized(source: Any, width: int, as_convolutions: bool) -> tuple[Any, Any]:
