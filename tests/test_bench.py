@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import torch
@@ -23,7 +24,7 @@ def test_with_no_time_for_the_whole_work_a_part_is_timed(tiny_model, timed):
 def test_the_thinking_workload_fills_the_engine_at_long_contexts():
     work = WORKLOADS["thinking"]
     for shape in work.shapes.values():
-        requests = work.requests(1000, *shape)
+        requests = work.requests(tiny.saved(), *shape)
         assert len(requests) >= 64 and mean_context(requests) >= 800
 
 
@@ -45,3 +46,22 @@ def test_the_thinking_workload_runs_and_says_what_it_cannot_do(
     ]:
         status, _, errors = upturn_command(*command, *flags)
         assert status == 2 and cause in errors
+
+
+@pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama-server on the path")
+def test_the_lone_workload_gives_llamacpp_the_same_work(upturn_command, tmp_path):
+    model = tiny.save_model(tmp_path / "model", max_position_embeddings=2048)
+    command = ["bench", "--workload", "lone", "--engine", "transformers", "--model", model]
+    status, output, _ = upturn_command(*command, "--rollouts", 1, "--json")
+    baseline, ours, *peers = map(json.loads, output.splitlines())
+    assert (status, baseline["batch_size"]) == (0, 1)
+    assert ours["prompt_tokens"] + ours["tokens"] >= 1000
+    assert [(each["engine"], each["precision"], each["tokens"]) for each in peers] == [
+        ("llama.cpp", precision, ours["tokens"]) for precision in ("Q4_0", "Q8_0")
+    ]
+    ratio = ours["tokens_per_second"] / peers[0]["tokens_per_second"]
+    assert ours["over_llama_cpp"]["Q4_0"] == ratio
+    assert "| models | 2 |" in upturn_command("cache")[1]
+    assert "| models | 0 |" in upturn_command("cache", "--prune", "models")[1]
+    status, _, errors = upturn_command(*command, "--cuts", 2)
+    assert status == 2 and "has no cuts" in errors

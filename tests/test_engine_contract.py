@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 import torch
 from support import servers, tiny, vllm_double
-from support.gguf_file import write_gguf
 
 from upturn import Corrector, Decision
 from upturn.core.config import Runtime
@@ -21,6 +20,7 @@ from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.local.stepped import SteppedEngine
 from upturn.engines.protocol import Request, Sampling, generate, stream
 from upturn.engines.select import open_engine
+from upturn.lab.bench.gguf_file import write_gguf
 
 PROMPT = tiny.encode(
     "<|im_start|>user\nA question long enough to fill more than two cache blocks, " * 2

@@ -13,7 +13,6 @@ from types import SimpleNamespace
 import httpx
 import openai
 import pytest
-from support.gguf_file import write_gguf
 from support.live import relaying
 from support.servers import real_ollama, real_server
 from test_engine_contract import needs_program
@@ -24,6 +23,7 @@ from upturn import Corrector, Decision, InputError
 from upturn.core.episode import CLOSING_LINE
 from upturn.engines.checkpoint import Checkpoint
 from upturn.engines.protocol import GREEDY, Request, generate
+from upturn.lab.bench.gguf_file import write_gguf
 
 pytestmark = pytest.mark.real
 

@@ -12,7 +12,8 @@ from upturn.core.markdown import table
 @options.taking("model", "device")
 def bench(
     workload: Annotated[
-        str | None, Option(help="rescue, of short answers (the default), or thinking.")
+        str | None,
+        Option(help="rescue, of short answers (the default); thinking; or lone, one at a time."),
     ] = None,
     thinking: Annotated[
         bool | None, Option("--thinking/--no-thinking", help="Another way to name the workload.")
@@ -20,7 +21,9 @@ def bench(
     engine: Annotated[
         list[str] | None, Option(help="Time these, not the embedded engines. Repeatable.")
     ] = None,
-    rollouts: Annotated[int | None, Option(min=1, help="Failed rollouts to rescue.")] = None,
+    rollouts: Annotated[
+        int | None, Option(min=1, help="Failed rollouts to rescue, or lone questions.")
+    ] = None,
     cuts: Annotated[int | None, Option(min=1, help="Cuts of each, G.")] = None,
     suffixes: Annotated[int | None, Option(min=1, help="Endings at each cut, M.")] = None,
     as_json: options.AsJson = False,
@@ -28,7 +31,8 @@ def bench(
 ) -> None:
     """Time a workload on each engine, beside plain transformers generate.
 
-    Unless you give its size, it ends within 20 minutes, or 30 for the thinking workload.
+    The lone workload times llama.cpp too, if llama-server is on the path. Unless you give its
+    size, it ends within about 20 minutes, or 30 for the other two workloads.
     """
     require("local", "upturn bench")
     from upturn.lab.bench.measure import benchmark
@@ -72,7 +76,7 @@ def bench(
     rates = ", ".join(f"{name} {rate:.0f}" for name, rate in baseline["matrix_gops"].items())
     print(table(header, cells))
     print(
-        f"\n{baseline['model']} on {baseline['hardware']}. {baseline['sequences']} suffixes: "
+        f"\n{baseline['model']} on {baseline['hardware']}. {baseline['sequences']} sequences: "
         f"{baseline['prompt_tokens']:,} prompt tokens and {baseline['suffix_tokens']:,} to "
         f"generate, at a mean context of {baseline['mean_context']:,.0f}. "
         f"generate ran in batches of {baseline['batch_size']}. The ceiling is "
@@ -81,5 +85,8 @@ def bench(
     if baseline["share_of_work"] < 1:
         print("generate did its share on evenly spaced batches, at their full contexts.")
     for row in rows[1:]:
+        if row["engine"] != "llama.cpp":
+            for precision, ratio in row["over_llama_cpp"].items():
+                print(f"{row['engine']} is {ratio:.2f} times as fast as llama.cpp in {precision}.")
         if row["share_of_work"] < 1:
             print(f"{row['engine']} was stopped at its time limit.")

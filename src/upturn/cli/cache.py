@@ -23,10 +23,10 @@ def cache(
     """Show the cache's size, and prune it."""
     from upturn.engines.store.database import Store, Table
 
-    converted, parts = cache_dir() / "openvino", prune or []
-    if Part.models in parts:
-        shutil.rmtree(converted, ignore_errors=True)
-    model_bytes = sum(file.stat().st_size for file in converted.glob("*/*"))
+    folders, parts = [cache_dir() / name for name in ("openvino", "gguf")], prune or []
+    for folder in folders if Part.models in parts else ():
+        shutil.rmtree(folder, ignore_errors=True)
+    files = [file for folder in folders for file in folder.glob("*/*")]
     usage = {}
     names: tuple[Table, ...] = ("generations", "features")
     with closing(Store()) as store:
@@ -34,6 +34,7 @@ def cache(
             if name in parts:
                 store.clear(name)
             usage[str(name)] = store.usage(name)
-    usage["models"] = len(list(converted.glob("*/*.xml"))), model_bytes
+    models = sum(file.suffix in (".xml", ".gguf") for file in files)
+    usage["models"] = models, sum(file.stat().st_size for file in files)
     rows = [[name, f"{count:,}", f"{size / 1e6:,.1f}"] for name, (count, size) in usage.items()]
     print(f"{cache_dir()}\n\n{table(['Part', 'Entries', 'MB'], rows)}")

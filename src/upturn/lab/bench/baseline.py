@@ -36,14 +36,14 @@ class Baseline:
         self._model = checkpoint.load(transformers.AutoModelForCausalLM, dtype=dtype).to(device)
         self._token_bytes = checkpoint.kv_values_per_token() * dtype.itemsize
 
-    def fastest(self, requests: Sequence[Request]) -> Estimate:
+    def fastest(self, requests: Sequence[Request], sizes: Sequence[int]) -> Estimate:
         """Times a decoding step at each size, and counts the steps that the size would need."""
         longest = max(len(request.prompt_ids) + request.max_tokens for request in requests)
         most_rows = hardware.kv_cache_bytes(self._device) * 1.5 // (longest * self._token_bytes)
         context = round(fmean(len(r.prompt_ids) + r.max_tokens / 2 for r in requests))
         reading = self._step_seconds(1, 1, TRIAL_PROMPT_TOKENS) / TRIAL_PROMPT_TOKENS
         estimates = []
-        for size in BATCH_SIZES:
+        for size in sizes:
             if size == 1 or size <= min(most_rows, len(requests)):
                 batches = _batches(requests, size)
                 steps = sum(max(r.max_tokens for r in batch) for batch in batches)

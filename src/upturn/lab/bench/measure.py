@@ -6,7 +6,9 @@ import math
 import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
+
+import torch
 
 from upturn.core.config import Runtime
 from upturn.core.errors import InputError
@@ -14,12 +16,16 @@ from upturn.core.progress import log_to_stderr
 from upturn.engines.local import hardware
 from upturn.engines.local.checkpoint import LocalCheckpoint
 from upturn.engines.local.select import why_not_openvino
+from upturn.engines.protocol import Request
 from upturn.engines.select import check_engine
+from upturn.lab.bench import llamacpp
 from upturn.lab.bench.ceiling import matrix_rates, operations_per_token
 from upturn.lab.bench.timing import Row, time_baseline, time_engine
 from upturn.lab.bench.workload import WORKLOADS, Workload, mean_context
 
 log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
 
 
 def benchmark(
@@ -34,7 +40,7 @@ def benchmark(
     `shape` is (rollouts, cuts, suffixes). Any that is None is sized to the hardware.
     """
     if workload not in WORKLOADS:
-        raise InputError(f"Unknown workload {workload!r}. Use {' or '.join(WORKLOADS)}.")
+        raise InputError(f"Unknown workload {workload!r}. Use {', '.join(WORKLOADS)}.")
     work = WORKLOADS[workload]
     for name in engines:
         check_engine(Runtime.checked({"engine": name, "device": device}))
@@ -43,7 +49,7 @@ def benchmark(
     rates = matrix_rates(chosen)
     fitting = next(sizes for rate, sizes in work.shapes.items() if max(rates.values()) >= rate)
     sizes = [given or default for given, default in zip(shape, fitting, strict=True)]
-    requests = work.requests(len(checkpoint.tokenizer), *sizes)
+    requests = work.requests(checkpoint.tokenizer, *sizes)
     longest = max(len(request.prompt_ids) + request.max_tokens for request in requests)
     if longest > checkpoint.context:
         raise InputError(
@@ -55,12 +61,15 @@ def benchmark(
     limit = math.inf if any(shape) else 60 * work.engine_minutes / len(names)
     rows = []
     for name in names:
-        log.info("Timing %s on %d suffixes.", name, len(requests))
+        log.info("Timing %s on %d sequences.", name, len(requests))
         runtime = Runtime(engine=name, device=device)
-        rows.append(_apart(time_engine, checkpoint.pinned, runtime, requests, limit))
+        rows.append(_timed(time_engine, checkpoint.pinned, runtime, requests, limit, work.in_turn))
+    peers = list(_peers(checkpoint, chosen, requests, limit)) if work.in_turn else []
     precision = max(rates.keys() - {"int8"}, key=rates.__getitem__)
     limit = 60 * work.baseline_minutes
-    baseline = _apart(time_baseline, checkpoint.pinned, chosen, precision, requests, limit)
+    baseline = _timed(
+        time_baseline, checkpoint.pinned, chosen, precision, requests, limit, work.in_turn
+    )
 
     ceiling = max(rates.values()) / operations_per_token(checkpoint)
     return [
@@ -68,6 +77,10 @@ def benchmark(
             **row,
             "share_of_work": row["tokens"] / sum(request.max_tokens for request in requests),
             "speedup": row["tokens_per_second"] / baseline["tokens_per_second"],
+            "over_llama_cpp": {
+                peer["precision"]: row["tokens_per_second"] / peer["tokens_per_second"]
+                for peer in peers
+            },
             "share_of_ceiling": row["tokens_per_second"] / ceiling,
             "ceiling_tokens_per_second": ceiling,
             "matrix_gops": {name: rate / 1e9 for name, rate in rates.items()},
@@ -80,7 +93,7 @@ def benchmark(
             "model": checkpoint.name,
             "hardware": hardware.describe(chosen),
         }
-        for row in [baseline, *rows]
+        for row in [baseline, *rows, *peers]
     ]
 
 
@@ -95,11 +108,33 @@ def _available(checkpoint: LocalCheckpoint, device: str, work: Workload) -> Iter
         yield "transformers"
 
 
-def _apart(timing: Callable[..., Row], *arguments: Any) -> Row:
-    """In a process of its own, so that its peak memory is its own."""
-    logs = log_to_stderr if log.isEnabledFor(logging.INFO) else None
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), logs) as child:
-        row = child.submit(timing, *arguments).result()
+def _peers(
+    checkpoint: LocalCheckpoint, device: torch.device, requests: Sequence[Request], limit: float
+) -> Iterator[Row]:
+    """llama.cpp in each precision. Its better setting in the first serves for the others."""
+    if obstacle := llamacpp.why_not_llamacpp(checkpoint):
+        log.info("Leaving out llama.cpp: %s.", obstacle)
+        return
+    settings: Sequence[str] = llamacpp.FLASH_ATTENTION
+    for precision in llamacpp.PRECISIONS:
+        file = _apart(llamacpp.converted, checkpoint.pinned, precision)
+        log.info("Timing llama.cpp in %s.", precision)
+        rows = {
+            s: _timed(llamacpp.time_llamacpp, file, s, device, requests, limit) for s in settings
+        }
+        settings = [max(rows, key=lambda setting: rows[setting]["tokens_per_second"])]
+        yield rows[settings[0]]
+
+
+def _timed(timing: Callable[..., Row], *arguments: Any) -> Row:
+    row = _apart(timing, *arguments)
     row["tokens_per_second"] = row["tokens"] / row["seconds"]
     log.info("%s: %.1f tokens/s.", row["engine"], row["tokens_per_second"])
     return row
+
+
+def _apart(work: Callable[..., Result], *arguments: Any) -> Result:
+    """In a process of its own, so that its peak memory is its own."""
+    logs = log_to_stderr if log.isEnabledFor(logging.INFO) else None
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), logs) as child:
+        return child.submit(work, *arguments).result()

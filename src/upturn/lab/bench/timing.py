@@ -18,7 +18,7 @@ from upturn.engines.local import hardware
 from upturn.engines.local.checkpoint import LocalCheckpoint
 from upturn.engines.protocol import Request, generate, stream
 from upturn.engines.select import open_engine
-from upturn.lab.bench.baseline import Baseline
+from upturn.lab.bench.baseline import BATCH_SIZES, Baseline
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,11 @@ Row = dict[str, Any]
 
 
 def time_engine(
-    model: str, runtime: Runtime, requests: Sequence[Request], limit: float = math.inf
+    model: str,
+    runtime: Runtime,
+    requests: Sequence[Request],
+    limit: float = math.inf,
+    in_turn: bool = False,
 ) -> Row:
     """Loading and a tiny warm-up are left out of the time. Every prefill is in it.
 
@@ -39,11 +43,12 @@ def time_engine(
     with closing(open_engine(LocalCheckpoint.open(model), runtime)) as engine:
         generate(engine, WARM_UP)
         before = getattr(engine, "reused_tokens", None)
-        with _watching_memory(device) as memory, stage(engine.info.name, len(requests), meter):
+        with watching_memory(device) as memory, stage(engine.info.name, len(requests), meter):
             started = time.perf_counter()
-            for index, chunk in stream(engine, requests):
+            batches = [[request] for request in requests] if in_turn else [requests]
+            for request, chunk in ((b[i], c) for b in batches for i, c in stream(engine, b)):
                 tokens = len(chunk.token_ids)
-                meter.count(tokens, work=tokens / requests[index].max_tokens)
+                meter.count(tokens, work=tokens / request.max_tokens)
                 if (seconds := time.perf_counter() - started) > limit:
                     break
         reused = getattr(engine, "reused_tokens", None)
@@ -59,7 +64,12 @@ def time_engine(
 
 
 def time_baseline(
-    model: str, device: torch.device, precision: str, requests: Sequence[Request], limit: float
+    model: str,
+    device: torch.device,
+    precision: str,
+    requests: Sequence[Request],
+    limit: float,
+    in_turn: bool = False,
 ) -> Row:
     """On as large a share of every sequence as should take `limit` seconds."""
     baseline, meter = (
@@ -67,10 +77,10 @@ def time_baseline(
         Meter(),
     )
     log.info("Finding the best batch size of %s.", BASELINE)
-    estimate = baseline.fastest(requests)
+    estimate = baseline.fastest(requests, [1] if in_turn else BATCH_SIZES)
     share = min(1, limit / estimate.seconds)
     baseline.generate(WARM_UP, 1, 1, Meter())
-    with _watching_memory(device) as memory, stage(BASELINE, len(requests), meter):
+    with watching_memory(device) as memory, stage(BASELINE, len(requests), meter):
         tokens, seconds = baseline.generate(requests, estimate.batch_size, share, meter)
     return {
         "engine": BASELINE,
@@ -85,7 +95,7 @@ def time_baseline(
 
 
 @contextmanager
-def _watching_memory(device: torch.device) -> Iterator[dict[str, float]]:
+def watching_memory(device: torch.device) -> Iterator[dict[str, float]]:
     done, found = threading.Event(), {"peak_memory_gb": 0.0}
 
     def note() -> None:

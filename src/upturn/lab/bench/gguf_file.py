@@ -1,21 +1,20 @@
-"""Writes a Llama or SmolLM3 checkpoint as llama.cpp and Ollama read it.
-
-python tests/support/gguf_file.py FOLDER TARGET [Q8_0]
-"""
+"""Writes a checkpoint as llama.cpp and Ollama read it, to time or test them on the same model."""
 
 import json
-import sys
 from pathlib import Path
+from typing import Any
 
 import gguf
 import safetensors
 import transformers
 
+MODEL_TYPES = ("llama", "smollm3")
 # llama.cpp's names for the rules that split text before it is merged, by the vocabulary's size.
 SPLITTERS = {49152: "smollm", 128256: "smaug-bpe"}
 
 
-def write_gguf(folder, target, precision="F32"):
+def write_gguf(folder: Path, target: Path, precision: str = "F32") -> Path:
+    """Every matrix gets `precision`, as with `llama-quantize --pure`."""
     config = transformers.AutoConfig.from_pretrained(folder)
     head_size = getattr(config, "head_dim", config.hidden_size // config.num_attention_heads)
     writer = gguf.GGUFWriter(target, config.model_type)
@@ -37,8 +36,8 @@ def write_gguf(folder, target, precision="F32"):
                     halves = weight.reshape(-1, 2, head_size // 2, weight.shape[1])
                     weight = halves.swapaxes(1, 2).reshape(weight.shape)
                 kind = gguf.GGMLQuantizationType[precision if weight.ndim == 2 else "F32"]
-                name = names.get_name(name, try_suffixes=(".weight",))
-                writer.add_tensor(name, gguf.quantize(weight.numpy(), kind), raw_dtype=kind)
+                theirs = names[name.removesuffix(".weight")] + ".weight"
+                writer.add_tensor(theirs, gguf.quantize(weight.numpy(), kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -46,10 +45,10 @@ def write_gguf(folder, target, precision="F32"):
     return target
 
 
-def _add_tokenizer(writer, tokenizer, size):
+def _add_tokenizer(writer: Any, tokenizer: Any, size: int) -> None:
     all_added = tokenizer.added_tokens_decoder
 
-    def kind(token):
+    def kind(token: int) -> Any:
         if added := all_added.get(token):
             return gguf.TokenType.CONTROL if added.special else gguf.TokenType.USER_DEFINED
         # A random model writes invalid UTF-8, on which builds before llama.cpp's pull request
@@ -67,7 +66,3 @@ def _add_tokenizer(writer, tokenizer, size):
     writer.add_bos_token_id(tokenizer.bos_token_id or tokenizer.eos_token_id)
     writer.add_add_bos_token(False)
     writer.add_chat_template(tokenizer.chat_template)
-
-
-if __name__ == "__main__":
-    write_gguf(Path(sys.argv[1]), *sys.argv[2:])
