@@ -111,6 +111,11 @@ def passes(program):
     return False
 
 
+def chosen_rows(requests, kind, rows):
+    ordered, size = sorted(requests, key=lambda each: digest(each[0])), TEST_ROWS[kind]
+    return ordered[:size] if rows == "test" else ordered[size:][:VALIDATION_ROWS]
+
+
 def report(rows, arms):
     for arm in arms:
         own = {row["id"]: row for row in rows if row["arm"] == arm}
@@ -141,10 +146,7 @@ def main():
     args = parser.parse_args()
     assert args.set == "tools" or passes("pass"), f"Cannot confine a program with {CONFINED}."
     everything = (tool_requests if args.set == "tools" else code_requests)(args.requests)
-    ordered, size = sorted(everything, key=lambda each: digest(each[0])), TEST_ROWS[args.set]
-    chosen = (ordered[:size] if args.rows == "test" else ordered[size:][:VALIDATION_ROWS])[
-        : args.first
-    ]
+    chosen = chosen_rows(everything, args.set, args.rows)[: args.first]
 
     def answer(job):
         (name, fields, is_right), arm = job

@@ -80,6 +80,11 @@ def test_the_manuals_recipe_answers_streams_and_passes_on(upstream, tmp_path):
 
 
 STORY = "Write a long story about a heron."
+# A story has near ties, which fall either way when a server reads its own tokens again as a prompt.
+COPYING = (
+    "Repeat this text exactly: The grey heron stands still in the shallow river at dawn, and waits "
+    "there for a careless fish to swim past its long thin legs."
+)
 CITY = {"type": "object", "properties": {"city": {"enum": ["Oslo"]}}, "required": ["city"]}
 # The model cannot think, but under a template that opens the block, its story is taken for that.
 OLLAMA_TEMPLATE = """
@@ -147,9 +152,9 @@ def test_a_trace_that_pauses_for_probes_goes_on_as_it_would_have(thinking):
     client.service.relay = replace(
         relay, policy=replace(relay.policy, strategy=probing, short_answer=True)
     )
-    message, *_ = ask(client, STORY, True, **asked)
+    message, *_ = ask(client, COPYING, True, **asked)
     client.service.relay = relay
-    alone = post(upstream, STORY, **asked).json()["choices"][0]["message"]
+    alone = post(upstream, COPYING, **asked).json()["choices"][0]["message"]
     whole = alone.get("reasoning") or alone["reasoning_content"]
     assert whole.startswith(message["reasoning"].rstrip()) and len(message["reasoning"]) > 70
     assert probes[0].logprobs and probes[0].said, kind

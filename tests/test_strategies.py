@@ -273,7 +273,7 @@ def test_the_manuals_own_strategy_runs_under_ask_and_eval(
     upturn_command, model, tmp_path, monkeypatch
 ):
     manual = (Path(__file__).parents[1] / "docs/strategies.md").read_text()
-    code = re.search(r"`mine.py`:\n\n```python\n(.*?)```", manual, re.S)[1]
+    code = re.search(r"`mine.py`.*?:\n\n```python\n(.*?)```", manual, re.S)[1]
     assert len(code.splitlines()) < 30
     monkeypatch.chdir(tmp_path)
     Path("mine.py").write_text(code)

@@ -30,7 +30,8 @@ class LocalCheckpoint(Checkpoint):
         return self.whole_config.get_text_config()
 
     def converted_tokenizer(self) -> Any:
-        return self._read(transformers.AutoTokenizer).backend_tokenizer
+        # With mistral-common installed, it would otherwise pick a kind that has no such backend.
+        return self._read(transformers.AutoTokenizer, mistral_format=False).backend_tokenizer
 
     @property
     def can_end_early(self) -> bool:
@@ -101,9 +102,11 @@ class LocalCheckpoint(Checkpoint):
             transformers.logging.set_tqdm_hook(hook)
         return model.eval().requires_grad_(False)
 
-    def _read(self, reader: Any) -> Any:
+    def _read(self, reader: Any, **options: Any) -> Any:
         try:
-            return reader.from_pretrained(self.path, trust_remote_code=self.trust_remote_code)
+            return reader.from_pretrained(
+                self.path, trust_remote_code=self.trust_remote_code, **options
+            )
         except (OSError, ValueError) as error:
             if "trust_remote_code" in str(error):
                 raise InputError(
