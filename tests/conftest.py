@@ -43,6 +43,12 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("UPTURN_CACHE", str(tmp_path / "cache"))
 
 
+@pytest.fixture(autouse=True)
+def own_import_path(monkeypatch):
+    """Loading a user's code adds its folder, where a later test would find its own names."""
+    monkeypatch.setattr(sys, "path", [*sys.path])
+
+
 @pytest.fixture
 def upturn_command(monkeypatch, capsys):
     """Runs the command in this process, and gives (status, stdout, stderr)."""

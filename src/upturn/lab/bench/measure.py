@@ -63,12 +63,14 @@ def benchmark(
     for name in names:
         log.info("Timing %s on %d sequences.", name, len(requests))
         runtime = Runtime(engine=name, device=device)
-        rows.append(_timed(time_engine, checkpoint.pinned, runtime, requests, limit, work.in_turn))
+        rows.append(
+            _rated(_apart(time_engine, checkpoint.pinned, runtime, requests, limit, work.in_turn))
+        )
     peers = list(_peers(checkpoint, chosen, requests, limit)) if work.in_turn else []
     precision = max(rates.keys() - {"int8"}, key=rates.__getitem__)
     limit = 60 * work.baseline_minutes
-    baseline = _timed(
-        time_baseline, checkpoint.pinned, chosen, precision, requests, limit, work.in_turn
+    baseline = _rated(
+        _apart(time_baseline, checkpoint.pinned, chosen, precision, requests, limit, work.in_turn)
     )
 
     ceiling = max(rates.values()) / operations_per_token(checkpoint)
@@ -120,14 +122,13 @@ def _peers(
         file = _apart(llamacpp.converted, checkpoint.pinned, precision)
         log.info("Timing llama.cpp in %s.", precision)
         rows = {
-            s: _timed(llamacpp.time_llamacpp, file, s, device, requests, limit) for s in settings
+            s: _rated(llamacpp.time_llamacpp(file, s, device, requests, limit)) for s in settings
         }
         settings = [max(rows, key=lambda setting: rows[setting]["tokens_per_second"])]
         yield rows[settings[0]]
 
 
-def _timed(timing: Callable[..., Row], *arguments: Any) -> Row:
-    row = _apart(timing, *arguments)
+def _rated(row: Row) -> Row:
     row["tokens_per_second"] = row["tokens"] / row["seconds"]
     log.info("%s: %.1f tokens/s.", row["engine"], row["tokens_per_second"])
     return row

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import textwrap
 from typing import Any
 
 import matplotlib
@@ -12,6 +13,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from upturn.core.config import plain_name
 from upturn.lab.report.content import Outcome
 
+LABEL_WIDTH = 38
 STYLE: Any = {
     **{"svg.fonttype": "none", "svg.hashsalt": "upturn", "font.size": 9, "text.parse_math": False},
     **{"axes.spines.top": False, "axes.spines.right": False},
@@ -53,6 +55,12 @@ def _finish(axes: Axes, x: str, y: str, percent: bool = True) -> None:
         axes.legend(frameon=False, labelspacing=0.3, loc="upper left", bbox_to_anchor=(1, 1))
 
 
+def _wrapped(label: str) -> str:
+    """A long name, such as a file's path, would leave the axes no room."""
+    parts = label.replace("@", "\n@").split("\n") if len(label) > LABEL_WIDTH else [label]
+    return "\n".join(textwrap.fill(part, LABEL_WIDTH) for part in parts)
+
+
 def _accuracy_against_tokens(axes: Axes, outcome: Outcome) -> None:
     """Each point has a number, by its accuracy, and one strategy's settings have one colour."""
     strategies = outcome["strategies"]
@@ -72,13 +80,12 @@ def _accuracy_against_tokens(axes: Axes, outcome: Outcome) -> None:
         looks |= {"marker": "X", "color": "black", "markersize": 8} if name == "base" else {}
         looks |= {"marker": "*", "markersize": 12} if name == outcome["primary"] else {}
         fill = "none" if own.get("ceiling") or is_partial else "full"
-        wrapped = label.replace("@", "\n@") if len(label) > 38 else label
         axes.plot(
             *place,
             linestyle="",
             fillstyle=fill,
             clip_on=False,
-            label=f"{number}. {wrapped}",
+            label=f"{number}. {_wrapped(label)}",
             **looks,
         )
         axes.annotate(str(number), place, (4, 3), textcoords="offset points", fontsize=8)
@@ -101,7 +108,7 @@ def _intervals(axes: Axes, strategies: dict[str, Any]) -> None:
             )
             label = f"{name} (ceiling)" if figures["ceiling"] else name
             axes.errorbar(
-                [mean], [label], xerr=[[mean - low], [high - mean]], fmt="o", color=colour
+                [mean], [_wrapped(label)], xerr=[[mean - low], [high - mean]], fmt="o", color=colour
             )
     if axes.has_data():
         axes.axvline(0, color="black", linewidth=0.8)
