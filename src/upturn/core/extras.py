@@ -25,5 +25,6 @@ def _origin() -> str:
     """Where this copy came from (PEP 610). By its name alone, pip might fetch another package."""
     origin = json.loads(metadata.distribution("upturn").read_text("direct_url.json") or "{}")
     if git := origin.get("vcs_info"):
-        return f" @ {git['vcs']}+{origin['url']}@{git['commit_id']}"
+        url = origin["url"].replace("file:///", "file://localhost/")  # pip 23 wants a host
+        return f" @ {git['vcs']}+{url}@{git['commit_id']}"
     return f" @ {origin['url']}" if origin else ""
