@@ -140,6 +140,8 @@ def test_a_checked_draft_shows_how_sure_the_yes_was(tmp_path):
 def test_it_reads_right_to_left_on_a_phone_in_the_dark(long_run):
     with report(long_run, viewport={"width": 375, "height": 700}, color_scheme="dark") as page:
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        plots = [plot.bounding_box() for plot in page.locator("figure svg").all()]
+        assert plots and all(box["x"] + box["width"] <= 375 for box in plots)
         background = page.evaluate("getComputedStyle(document.documentElement).backgroundColor")
         assert max(map(int, re.findall(r"\d+", background))) < 64
         rights = page.locator("td:visible, .verdict p").evaluate_all(

@@ -13,7 +13,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from upturn.core.config import plain_name
 from upturn.lab.report.content import Outcome
 
-LABEL_WIDTH = 38
+# Inches. Nothing stands beside the axes, so that all of a plot can be read on a phone.
+WIDTH, HEIGHT, LINE_HEIGHT = 4.6, 3.3, 0.17
+LABEL_WIDTH = 56  # characters
 STYLE: Any = {
     **{"svg.fonttype": "none", "svg.hashsalt": "upturn", "font.size": 9, "text.parse_math": False},
     **{"axes.spines.top": False, "axes.spines.right": False},
@@ -23,18 +25,18 @@ STYLE: Any = {
 def plots(outcome: Outcome, training: dict[str, Any]) -> dict[str, str]:
     """By title. A plot with nothing to show is left out."""
     drawings = {
-        "Accuracy against tokens": (_accuracy_against_tokens, outcome, (6.4, 4.4)),
-        "Points over base, with 95% intervals": (_intervals, outcome["strategies"], (6.4, 4.4)),
-        "Gate calibration": (_calibration, outcome["strategies"], (5, 3.4)),
-        "Rescue rate by cut position": (_rescues, training, (5, 3.4)),
-        "Gate training": (_gate_losses, training, (5, 3.4)),
-        "Policy training": (_policy_steps, training, (5, 3.4)),
-        "Threshold": (_thresholds, training, (5, 3.4)),
+        "Accuracy against tokens": (_accuracy_against_tokens, outcome),
+        "Points over base, with 95% intervals": (_intervals, outcome["strategies"]),
+        "Gate calibration": (_calibration, outcome["strategies"]),
+        "Rescue rate by cut position": (_rescues, training),
+        "Gate training": (_gate_losses, training),
+        "Policy training": (_policy_steps, training),
+        "Threshold": (_thresholds, training),
     }
     found = {}
-    for title, (draw, data, size) in drawings.items():
+    for title, (draw, data) in drawings.items():
         with matplotlib.rc_context({**STYLE, "svg.hashsalt": title}):
-            figure = Figure(size, layout="constrained")
+            figure = Figure((WIDTH, HEIGHT), layout="constrained")
             axes = figure.subplots()
             draw(axes, data)
             if axes.has_data():
@@ -52,13 +54,13 @@ def _finish(axes: Axes, x: str, y: str, percent: bool = True) -> None:
     if percent:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     if axes.get_legend_handles_labels()[0]:
-        axes.legend(frameon=False, labelspacing=0.3, loc="upper left", bbox_to_anchor=(1, 1))
+        legend = axes.figure.legend(frameon=False, labelspacing=0.3, loc="outside lower left")
+        _make_room(axes, HEIGHT, [text.get_text() for text in legend.get_texts()])
 
 
-def _wrapped(label: str) -> str:
-    """A long name, such as a file's path, would leave the axes no room."""
-    parts = label.replace("@", "\n@").split("\n") if len(label) > LABEL_WIDTH else [label]
-    return "\n".join(textwrap.fill(part, LABEL_WIDTH) for part in parts)
+def _make_room(axes: Axes, inches: float, labels: list[str]) -> None:
+    lines = sum(label.count("\n") + 1 for label in labels)
+    axes.figure.set_figheight(inches + LINE_HEIGHT * lines)  # type: ignore[union-attr]
 
 
 def _accuracy_against_tokens(axes: Axes, outcome: Outcome) -> None:
@@ -85,33 +87,35 @@ def _accuracy_against_tokens(axes: Axes, outcome: Outcome) -> None:
             linestyle="",
             fillstyle=fill,
             clip_on=False,
-            label=f"{number}. {_wrapped(label)}",
+            label=f"{number}. {textwrap.fill(label, LABEL_WIDTH)}",
             **looks,
         )
         axes.annotate(str(number), place, (4, 3), textcoords="offset points", fontsize=8)
     low, high = axes.get_ylim()
     axes.set(xlim=(0, 1.05 * axes.get_xlim()[1]), ylim=(max(0, low), min(1, high)))
     _finish(axes, "Tokens generated for one answer", "Accuracy")
-    if legend := axes.get_legend():
-        lines = sum(text.get_text().count("\n") + 1 for text in legend.get_texts())
-        axes.figure.set_figheight(max(4.4, 0.19 * lines))  # type: ignore[union-attr]
 
 
 def _intervals(axes: Axes, strategies: dict[str, Any]) -> None:
-    for name, figures in reversed(strategies.items()):
+    """Each has its name above it. The vertical axis counts lines of text."""
+    labels, line = [], 0
+    for name, figures in strategies.items():
         if name != "base":
             low, mean, high = (100 * figures["delta"][key] for key in ("low", "mean", "high"))
-            colour = (
-                "C0"
-                if name.startswith("upturn") or plain_name(name) in ("correct", "auto")
-                else "grey"
-            )
-            label = f"{name} (ceiling)" if figures["ceiling"] else name
+            is_ours = name.startswith("upturn") or plain_name(name) in ("correct", "auto")
+            label = textwrap.fill(name + " (ceiling)" * figures["ceiling"], LABEL_WIDTH)
+            labels.append(label + "\n")
+            axes.text(0.01, line, label, transform=axes.get_yaxis_transform(), va="top")
+            axes.axhline(line - 0.3, color="black", linewidth=0.5, alpha=0.15)
+            line += label.count("\n") + 2
+            ends = [[mean - low], [high - mean]]
             axes.errorbar(
-                [mean], [_wrapped(label)], xerr=[[mean - low], [high - mean]], fmt="o", color=colour
+                [mean], [line - 0.7], xerr=ends, fmt="o", color="C0" if is_ours else "grey"
             )
-    if axes.has_data():
-        axes.axvline(0, color="black", linewidth=0.8)
+    if labels:
+        axes.axvline(0, color="black", linewidth=0.8, alpha=0.5)
+        axes.set(ylim=(line, -0.3), yticks=[])
+        _make_room(axes, 0.7, labels)
     _finish(axes, "Points of accuracy", "", percent=False)
 
 
