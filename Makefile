@@ -15,17 +15,20 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-.venv/.installed: pyproject.toml constraints.txt
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[local]'
+
+# Compiling all of torch takes a minute, and most of it is never imported.
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[local]'
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 # The install with no extra, as a user gets it, for tests/test_base_install.py.
-.venv/base/.installed: pyproject.toml $(shell find src -type f ! -name '*.pyc')
+.venv/base/.installed: pyproject.toml $(shell find src -type f ! -name '*.pyc') | $(BIN)/pip
 	$(PYTHON) -m venv --without-pip .venv/base
 	$(BIN)/pip --python .venv/base/bin/python install --quiet .
 	touch $@
