@@ -18,13 +18,12 @@ lint: .venv/.installed-dev
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-# Compiling all of torch takes a minute, and most of it is never imported.
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[local]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[local]'
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 # The install with no extra, as a user gets it, for tests/test_base_install.py.
