@@ -32,7 +32,7 @@ def bench(
     """Time a workload on each engine, beside plain transformers generate.
 
     The lone workload times llama.cpp too, if llama-server is on the path. Unless you give its
-    size, it ends within about 20 minutes, or 30 for the other two workloads.
+    size, it ends within about 20 minutes, or 30 for the thinking workload.
     """
     require("local", "upturn bench")
     from upturn.lab.bench.measure import benchmark

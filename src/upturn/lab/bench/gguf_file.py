@@ -8,6 +8,8 @@ import gguf
 import safetensors
 import transformers
 
+from upturn.engines.local.checkpoint import head_size
+
 MODEL_TYPES = ("llama", "smollm3")
 # llama.cpp's names for the rules that split text before it is merged, by the vocabulary's size.
 SPLITTERS = {49152: "smollm", 128256: "smaug-bpe"}
@@ -16,7 +18,6 @@ SPLITTERS = {49152: "smollm", 128256: "smaug-bpe"}
 def write_gguf(folder: Path, target: Path, precision: str = "F32") -> Path:
     """Every matrix gets `precision`, as with `llama-quantize --pure`."""
     config = transformers.AutoConfig.from_pretrained(folder)
-    head_size = getattr(config, "head_dim", config.hidden_size // config.num_attention_heads)
     writer = gguf.GGUFWriter(target, config.model_type)
     writer.add_block_count(config.num_hidden_layers)
     writer.add_context_length(config.max_position_embeddings)
@@ -33,7 +34,7 @@ def write_gguf(folder: Path, target: Path, precision: str = "F32") -> Path:
             for name in weights.keys():  # noqa: SIM118
                 weight = weights.get_tensor(name).float()
                 if "q_proj" in name or "k_proj" in name:  # llama.cpp interleaves the rotary halves
-                    halves = weight.reshape(-1, 2, head_size // 2, weight.shape[1])
+                    halves = weight.reshape(-1, 2, head_size(config) // 2, weight.shape[1])
                     weight = halves.swapaxes(1, 2).reshape(weight.shape)
                 kind = gguf.GGMLQuantizationType[precision if weight.ndim == 2 else "F32"]
                 theirs = names[name.removesuffix(".weight")] + ".weight"

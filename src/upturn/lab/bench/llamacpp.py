@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict
 from http.client import HTTPConnection
 from pathlib import Path
@@ -102,13 +102,10 @@ def _complete(port: int, request: Request) -> Json:
 
 
 def _call(port: int, method: str, path: str, body: str | None = None) -> tuple[int, bytes]:
-    connection = HTTPConnection("127.0.0.1", port)
-    try:
+    with closing(HTTPConnection("127.0.0.1", port)) as connection:
         connection.request(method, path, body)
         reply = connection.getresponse()
         return reply.status, reply.read()
-    finally:
-        connection.close()
 
 
 @contextmanager
