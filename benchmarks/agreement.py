@@ -19,8 +19,11 @@ import transformers
 from recorded import rollouts_of
 
 from upturn.engines.local.checkpoint import LocalCheckpoint
-from upturn.engines.local.openvino.engine import BLOCK_TOKENS, STEP_TOKENS
+from upturn.engines.local.openvino.blocks import blocks_for
+from upturn.engines.local.openvino.engine import STEP_TOKENS
 from upturn.engines.local.openvino.export import converted
+from upturn.engines.local.openvino.model import PagedModel
+from upturn.engines.local.openvino.steps import Span
 from upturn.engines.local.openvino.tuning import Tuning
 from upturn.lab.statistics import mean_interval
 
@@ -43,40 +46,14 @@ def reference(model_name, traces):
 
 
 def quantized(model_name, traces, tuning):
-    import openvino
-    from openvino._offline_transformations import paged_attention_transformation
-
-    core = openvino.Core()
     folder = converted(LocalCheckpoint.open(model_name), tuning.form)
-    graph = core.read_model(folder / "openvino_model.xml")
-    paged_attention_transformation(graph)
-    compiled = core.compile_model(graph, "CPU", tuning.properties())
-    request = compiled.create_infer_request()
-    ports = {port.any_name: port for port in compiled.inputs}
-    most_blocks = max(len(prompt + ids) for prompt, ids in traces) // BLOCK_TOKENS + 1
-    for name, port in ports.items():
-        if "_cache" in name:
-            shape = [most_blocks, *(size.get_length() for size in list(port.partial_shape)[1:])]
-            request.set_tensor(name, openvino.Tensor(port.element_type, shape))
+    most_blocks = blocks_for(max(len(prompt + ids) for prompt, ids in traces))
+    model = PagedModel(folder, most_blocks, tuning.properties())
 
     def step(token_ids, start):
-        end = start + len(token_ids)
-        blocks = -(-end // BLOCK_TOKENS)
-        inputs = {
-            "input_ids": token_ids,
-            "position_ids": range(start, end),
-            "past_lens": [start],
-            "subsequence_begins": [0, len(token_ids)],
-            "block_indices": range(blocks),
-            "block_indices_begins": [0, blocks],
-            "max_context_len": end,
-            "sampled_tokens_indices": range(len(token_ids)),
-        }
-        for name in inputs.keys() & ports:
-            values = np.array(inputs[name], ports[name].element_type.to_dtype())
-            request.set_tensor(name, openvino.Tensor(values))
-        request.infer()
-        return torch.tensor(request.get_tensor("logits").data[:, 0])
+        blocks = range(blocks_for(start + len(token_ids)))
+        [logits] = model.logits([Span(token_ids, start, blocks, len(token_ids) - 1)])
+        return torch.tensor(logits)
 
     found, started = [], time.perf_counter()
     for prompt, ids in traces:

@@ -23,7 +23,7 @@ from upturn.engines.protocol import Assembler, EngineInfo, Request, Sampling, ge
 from upturn.engines.select import open_engine
 from upturn.engines.store.database import generation_keys
 
-BOTH = ["transformers", pytest.param("openvino", marks=needs("openvino_genai"))]
+BOTH = ["transformers", pytest.param("openvino", marks=needs("openvino"))]
 
 
 def opened(folder, name):
@@ -41,7 +41,7 @@ def assert_close(folder, engine):
         assert gaps.abs().mean() < 0.12 * reference.std()
 
 
-@needs("openvino_genai")
+@needs("openvino")
 @pytest.mark.parametrize("model_type", sorted({*openvino_export.MODEL_TYPES} - {"smollm3"}))
 def test_the_converted_model_agrees_with_transformers(tmp_path, model_type):
     folder = tiny.save_model(tmp_path / "model", model_type, sliding_window=None)
@@ -50,7 +50,7 @@ def test_the_converted_model_agrees_with_transformers(tmp_path, model_type):
         assert_close(folder, engine)
 
 
-@needs("openvino_genai")
+@needs("openvino")
 @pytest.mark.parametrize("has_vnni", [False, True])
 def test_smollm3_keeps_its_layers_without_rotary_embedding_in_both_forms(
     tmp_path, monkeypatch, has_vnni
@@ -71,7 +71,7 @@ def test_smollm3_keeps_its_layers_without_rotary_embedding_in_both_forms(
     assert generation_keys(engine.info, request) != generation_keys(plain, request)
 
 
-@needs("openvino_genai")
+@needs("openvino")
 def test_samples_are_admitted_by_the_room_they_use_and_survive_outgrowing_it(
     tiny_model, monkeypatch
 ):
@@ -191,31 +191,29 @@ def test_an_engine_waits_while_the_encoder_has_the_cores(tiny_model, name):
         assert isinstance(events.get(timeout=60), EngineError)
 
 
-@needs("openvino_genai")
+@needs("openvino")
 @pytest.mark.parametrize(
     ("ending", "message"), [("kill", "out of memory"), ("terminate", "status")]
 )
 def test_openvino_reports_the_death_of_its_process_and_starts_another(tiny_model, ending, message):
-    def pipelines():
+    def steppers():
         children = psutil.Process().children()
         return [
-            child
-            for child in children
-            if "upturn.engines.local.openvino.pipeline" in child.cmdline()
+            child for child in children if "upturn.engines.local.openvino.steps" in child.cmdline()
         ]
 
     request = Request(PROMPT, 20, sampling=GREEDY)
     with opened(tiny_model, "openvino") as engine:
         generate(engine, [request])
-        [child] = pipelines()
+        [child] = steppers()
         getattr(child, ending)()
         with pytest.raises(EngineError, match=message):
             generate(engine, [request])
         assert_greedy(tiny_model, request, generate(engine, [request])[0][0])
-    assert not pipelines()
+    assert not steppers()
 
 
-@needs("openvino_genai")
+@needs("openvino")
 def test_an_interrupted_conversion_leaves_nothing_that_looks_finished(tiny_model, monkeypatch):
     checkpoint, start = LocalCheckpoint.open(tiny_model), subprocess.Popen
 

@@ -67,7 +67,7 @@ class Watched:
         pytest.param(
             "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
         ),
-        pytest.param("openvino", marks=needs("openvino_genai")),
+        pytest.param("openvino", marks=needs("openvino")),
         pytest.param("vllm", marks=needs("vllm")),
         pytest.param("ray:transformers", marks=needs("ray")),
         "double-of-embedded-vllm",

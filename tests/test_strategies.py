@@ -344,7 +344,7 @@ def test_an_embedded_engine_probes_beside_a_trace_from_its_cached_keys(model, en
         episode.probe(next(writing.checkpoints(128)))
         return Decision(writing.stop())
 
-    pytest.importorskip("openvino_genai" if engine == "openvino" else "torch")
+    pytest.importorskip("openvino" if engine == "openvino" else "torch")
     settings = {"engine": engine, "store": False, "thinking": False, "max_tokens": 4000}
     with Corrector.for_model(model, probe_once, **settings) as corrector:
         response = corrector.ask(QUESTION)

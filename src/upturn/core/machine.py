@@ -7,7 +7,7 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
-PACKAGES = ("upturn", "torch", "transformers", "openvino-genai", "vllm", "math-verify")
+PACKAGES = ("upturn", "torch", "transformers", "openvino", "vllm", "math-verify")
 
 
 def processor() -> str:

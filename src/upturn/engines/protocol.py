@@ -2,7 +2,7 @@
 
 import queue
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 from upturn.core.episode import GREEDY as GREEDY
@@ -34,6 +34,11 @@ class Request:
     def seed_of(self, sample: int) -> int:
         # Hashed, because servers give child i the seed plus i, and neighbours would overlap.
         return int(digest(self.seed, self.prompt_ids, sample)[:8], 16) >> 1
+
+    def unbroken_seed(self, sample: int) -> int:
+        """The seed with which it began, for an engine that can draw on as if with no break."""
+        prompt_ids = self.prompt_ids[: len(self.prompt_ids) - self.begun]
+        return replace(self, prompt_ids=prompt_ids).seed_of(sample)
 
     def finish_reason(self, last_id: int, num_generated: int) -> FinishReason | None:
         if last_id in self.stop_ids:

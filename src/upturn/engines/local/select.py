@@ -22,8 +22,8 @@ log = logging.getLogger(__name__)
 def why_not_openvino(checkpoint: LocalCheckpoint, device: str) -> str | None:
     if hardware.choose_device(device).type != "cpu":
         return "it runs on the CPU, and the device is a GPU"
-    if not all(map(importlib.util.find_spec, ("openvino_genai", "nncf"))):
-        return "openvino-genai and nncf are not installed; they come with upturn[local] on x86-64"
+    if not all(map(importlib.util.find_spec, ("openvino", "nncf"))):
+        return "openvino and nncf are not installed; they come with upturn[local] on x86-64"
     if not has_place(checkpoint, tuning_for(checkpoint).form):
         return "it needs a cache that can be written; set UPTURN_CACHE"
     return why_not_convertible(checkpoint)

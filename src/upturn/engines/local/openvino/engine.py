@@ -1,59 +1,68 @@
-"""The default on x86 processors: OpenVINO GenAI, int8 weights, continuous batching."""
+"""The default on x86 processors: OpenVINO with int8 weights, in a batch that we schedule."""
 
 import itertools
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
 
 import torch
 
-from upturn.core.errors import EngineError
 from upturn.engines.local import hardware
 from upturn.engines.local.checkpoint import LocalCheckpoint
+from upturn.engines.local.openvino.blocks import BLOCK_TOKENS, BlockCache, Prefix, blocks_for
 from upturn.engines.local.openvino.export import converted
-from upturn.engines.local.openvino.pipeline import Pipeline, Progress
-from upturn.engines.local.openvino.prefix_plan import PrefixPlan
+from upturn.engines.local.openvino.guessing import guess
+from upturn.engines.local.openvino.steps import Draw, Span, Steps
 from upturn.engines.local.openvino.tuning import Tuning, tuning_for
-from upturn.engines.local.stepped import Sample, SteppedEngine, is_urgent, outgrown
-from upturn.engines.protocol import Chunk, EngineInfo, TokenIds
+from upturn.engines.local.stepped import Job, SteppedEngine, is_urgent, outgrown
+from upturn.engines.protocol import Chunk, EngineInfo, shared_length
 
-BLOCK_TOKENS = 32  # fixed by OpenVINO on CPUs
 MAX_ROWS = 128
 STEP_TOKENS = 512  # prompt and generated tokens in one step; more is no faster
+# Up to here a step's time goes on reading the weights, so guesses that fill it cost little.
+CHEAP_TOKENS = 4
+# But to attend from several tokens, OpenVINO first unpacks the sequence's whole cache. So a guess
+# needs a match one token longer each time that the cache grows by this share of the weights.
+CACHE_SHARE_PER_MATCH = 1 / 50
 LOOKAHEAD_PROMPTS = 256
 # Most samples end far short of a long budget, so each is promised only this much more room. If
-# too many outgrow that, OpenVINO sets the youngest aside and later reads them again.
+# too many outgrow that, the youngest are set aside.
 GROWTH_TOKENS = 1024
-PROBE_BLOCKS = 4  # an urgent prompt that lacks no more than these borrows its trace's room
+PROBE_BLOCKS = 4  # an urgent prompt that needs no more than these borrows its trace's room
 
 
-@dataclass
+@dataclass(eq=False)
 class Row:
-    """One sample or, if it has several, a one-token run that puts their prompt in the cache.
+    """One sample in the batch."""
 
-    That leaves even the prompt's last, partial block there, which a running sample would
-    write over.
-    """
+    job: Job
+    sample: int
+    token_ids: list[int]  # prompt and response
+    prefix: Prefix = field(default_factory=Prefix)
 
-    samples: list[Sample]
-    request_id: int
-    prefilling: list[int] | None  # its prompt's blocks, until its first token arrives
-    borrows: bool = False
-    token_ids: list[int] = field(default_factory=list)  # those generated
+    @cached_property
+    def seed(self) -> int:
+        return self.job.request.unbroken_seed(self.sample)
+
+    @property
+    def written(self) -> int:
+        return len(self.token_ids) - len(self.job.request.prompt_ids)
+
+    @property
+    def unread(self) -> int:
+        return len(self.token_ids) - self.prefix.length
+
+    @property
+    def promised_tokens(self) -> int:
+        return len(self.token_ids) + min(self.job.request.max_tokens - self.written, GROWTH_TOKENS)
 
 
 class OpenVinoEngine(SteppedEngine):
-    """Each sample is a request of its own, with its own seed and stream.
-
-    Forking with `num_return_sequences` would share a prompt too, but gives samples only when all
-    have ended, and sorted by probability.
-    """
-
     def __init__(self, checkpoint: LocalCheckpoint, tuning: Tuning | None = None) -> None:
         self._checkpoint = checkpoint
         self._tuning = tuning or tuning_for(checkpoint)
-        self._request_ids = itertools.count()
-        self._rows: list[Row] = []
-        self._pipeline: Pipeline | None = None
+        self._rows: list[Row] = []  # oldest first
+        self._set_aside: list[Row] = []
+        self._steps: Steps | None = None
         super().__init__(
             EngineInfo(
                 "openvino",
@@ -64,132 +73,135 @@ class OpenVinoEngine(SteppedEngine):
             )
         )
 
-    def _load(self) -> Pipeline:
+    def _load(self) -> Steps:
         folder = converted(self._checkpoint, self._tuning.form)
         token_bytes = self._tuning.bytes_per_value * self._checkpoint.kv_values_per_token()
-        block_bytes = int(token_bytes * BLOCK_TOKENS)
-        self._capacity_blocks = min(
-            hardware.kv_cache_bytes(torch.device("cpu")) // block_bytes,
-            MAX_ROWS * _blocks(self._checkpoint.context),
-        )
-        scheduler = {
-            "num_kv_blocks": self._capacity_blocks,
-            "max_num_batched_tokens": STEP_TOKENS,
-            "enable_prefix_caching": True,
-        }
-        self._plan = PrefixPlan(BLOCK_TOKENS, self._capacity_blocks)
-        return Pipeline(folder, scheduler, self._tuning.properties())
+        fitting = hardware.kv_cache_bytes(torch.device("cpu")) // int(token_bytes * BLOCK_TOKENS)
+        self._cache = BlockCache(min(fitting, MAX_ROWS * blocks_for(self._checkpoint.context)))
+        weight_bytes = (folder / "openvino_model.bin").stat().st_size
+        self._tokens_per_match = CACHE_SHARE_PER_MATCH * weight_bytes / token_bytes
+        return Steps(folder, self._cache.capacity, self._tuning.properties())
 
     def _unload(self) -> None:
-        if self._pipeline:
-            self._pipeline.close()
-        self._rows, self._pipeline = [], None
+        if self._steps:
+            self._steps.close()
+        self._rows, self._set_aside, self._steps = [], [], None
 
     def _idle(self) -> bool:
-        return not self._rows
+        return not (self._rows or self._set_aside)
 
     def _step(self) -> None:
-        self._pipeline = self._pipeline or self._load()
+        self._steps = self._steps or self._load()
+        for row in [row for row in self._rows if row.job.cancelled]:
+            self._remove(row)
+        self._make_room()
         self._admit()
-        if self._rows:
-            progress = self._pipeline.step()
-            rows, self._rows = self._rows, []
-            for row in rows:
-                if self._collect(row, progress[row.request_id]):
-                    self._rows.append(row)
-                else:
-                    self._pipeline.cancel(row.request_id)
+        if spans := self._spans():
+            draws = [
+                Draw(row.job.request.sampling, row.seed, row.job.request.begun + row.written)
+                for row in spans
+            ]
+            drawn = self._steps.step(self._cache.take_copies(), list(spans.values()), draws)
+            for (row, span), tokens in zip(spans.items(), drawn, strict=True):
+                self._collect(row, span, tokens)
+
+    def _remove(self, row: Row) -> None:
+        self._rows.remove(row)
+        self._cache.release(row.prefix)
+
+    def _make_room(self) -> None:
+        """For each row's newest token. A row that is set aside finds what is left of its prefix."""
+        for row in self._rows.copy():
+            while row in self._rows and not self._cache.grow(row.prefix, len(row.token_ids)):
+                self._set_aside.insert(0, self._rows[-1])
+                self._remove(self._rows[-1])
 
     def _admit(self) -> None:
-        owners = (row for row in self._rows if not row.borrows)
-        running = [(sample, len(row.token_ids)) for row in owners for sample in row.samples]
-        # Little is queued for prefill, so that a request looks in the cache as late as it can.
-        backlog = sum(row.prefilling is not None for row in self._rows) * BLOCK_TOKENS
+        while self._set_aside and self._join(self._set_aside[0]):
+            del self._set_aside[0]
+        is_full = bool(self._set_aside)
         for prompt_ids in list(itertools.islice(self._waiting, LOOKAHEAD_PROMPTS)):
-            if _blocks(len(prompt_ids) + 1) > self._capacity_blocks:
-                for job, _ in self._waiting.pop(prompt_ids):
-                    job.fail(outgrown(job.request, self._capacity_blocks * BLOCK_TOKENS))
-                continue
-            joining = self._wanted(prompt_ids)[:MAX_ROWS]
-            blocks = self._plan.blocks(prompt_ids)
-            borrows = is_urgent(joining) and self._plan.num_missing(blocks) <= PROBE_BLOCKS
-            if backlog >= STEP_TOKENS or not (
-                borrows or not running or self._fits(joining, running)
-            ):
-                break
-            while len(joining) > 1 and not self._fits(joining, []):
-                joining.pop()
-            if self._plan.must_wait(blocks) or not self._take(prompt_ids, len(joining)):
-                continue
-            cached = self._plan.start(blocks)
-            self._add(joining, blocks, borrows)
-            running += [(sample, 0) for sample in joining if not borrows]
-            backlog += len(prompt_ids) - cached
-            self.reused_tokens += cached + (len(joining) - 1) * (len(prompt_ids) - 1)
+            samples, taken = self._wanted(prompt_ids), 0
+            if is_full and samples and not is_urgent(samples):
+                return  # the urgent ones wait in front
+            for job, sample in samples:
+                if self._is_being_read(row := Row(job, sample, list(prompt_ids))):
+                    break
+                if not self._join(row):
+                    is_full = True
+                    break
+                taken += 1
+                self.reused_tokens += row.prefix.length
+            self._take(prompt_ids, taken)
 
-    def _fits(self, joining: list[Sample], running: list[tuple[Sample, int]]) -> bool:
-        """`running` has the tokens that each has written. Whole blocks of a prompt are shared."""
-        samples = running + [(sample, 0) for sample in joining]
-        needed = 0
-        prompts: set[TokenIds] = set()
-        for (job, _), written in samples:
-            prompts.add(job.request.prompt_ids)
-            promised = min(job.request.max_tokens, written + GROWTH_TOKENS)
-            needed += _blocks(len(job.request.prompt_ids) % BLOCK_TOKENS + promised)
-        needed += sum(len(prompt_ids) // BLOCK_TOKENS for prompt_ids in prompts)
-        return len(samples) <= MAX_ROWS and needed <= self._capacity_blocks
+    def _is_being_read(self, row: Row) -> bool:
+        """Whether another row is about to compute a part of its prompt, which is worth the wait."""
+        shared = (
+            length
+            for other in self._rows
+            if other.unread > 1
+            and (length := shared_length(other.token_ids, row.token_ids[:-1])) > other.prefix.length
+        )
+        return (most := max(shared, default=0)) > 0 and most > self._cache.find(
+            row.token_ids
+        ).length
 
-    def _add(self, samples: list[Sample], prefilling: list[int] | None, borrows: bool) -> None:
-        job, sample = samples[0]
-        request, sampling = job.request, job.request.sampling
-        config: dict[str, Any] = {
-            "max_new_tokens": request.max_tokens if len(samples) == 1 else 1,
-            "stop_token_ids": list(request.stop_ids),
-            "ignore_eos": not request.stop_ids,
-            "logprobs": 1,  # without it they are those of the truncated distribution
-        }
-        if sampling.temperature > 0:
-            config.update(
-                do_sample=True,
-                temperature=sampling.temperature,
-                top_p=sampling.top_p,
-                top_k=sampling.top_k,
-                rng_seed=request.seed_of(sample),
-            )
-        row = Row(samples, next(self._request_ids), prefilling, borrows)
-        assert self._pipeline
-        self._pipeline.add(row.request_id, request.prompt_ids, config)
+    def _join(self, row: Row) -> bool:
+        """Returns whether it need wait no longer."""
+        request, size = row.job.request, len(row.token_ids)
+        if blocks_for(size) > self._cache.capacity:
+            row.job.fail(outgrown(request, self._cache.capacity * BLOCK_TOKENS))
+        if row.job.cancelled:
+            return True
+        found = self._cache.find(row.token_ids[:-1])  # the last token is computed for its logits
+        promised = sum(
+            max(0, blocks_for(other.promised_tokens) - len(other.prefix.blocks))
+            for other in self._rows
+        )
+        fits = (
+            len(self._rows) < MAX_ROWS
+            and sum(other.unread for other in self._rows) < STEP_TOKENS
+            and self._cache.cost(found, row.promised_tokens) + promised <= self._cache.room
+        )
+        lent = min(PROBE_BLOCKS, self._cache.room) if request.urgent else 0
+        if self._rows and not fits and self._cache.cost(found, size) > lent:
+            return False
+        row.prefix = self._cache.hold(found, size)
         self._rows.append(row)
+        return True
 
-    def _collect(self, row: Row, progress: Progress) -> bool:
-        """Pass on what a row has produced. Returns whether it is still running."""
-        (job, sample), status = row.samples[0], progress.status
-        if status == "IGNORED":  # OpenVINO ends such a request without raising
-            job.fail(outgrown(job.request, self._capacity_blocks * BLOCK_TOKENS))
-            self._plan.abandon(row.prefilling or [])
-            return False
-        if row.prefilling is not None and progress.token_ids:
-            self._plan.finish(row.prefilling)
-            row.prefilling = None
-        if len(row.samples) > 1:
-            for each in row.samples if status != "RUNNING" else ():
-                self._add([each], None, row.borrows)
-            return status == "RUNNING"
-        if job.cancelled and row.prefilling is None:
-            return False
-        for token, logprob in zip(progress.token_ids, progress.logprobs, strict=True):
-            if (len(job.request.prompt_ids) + len(row.token_ids)) % BLOCK_TOKENS == 0:
-                # What a row has written is cached too, which its probes and endings will find.
-                self._plan.finish(self._plan.blocks((*job.request.prompt_ids, *row.token_ids)))
+    def _spans(self) -> dict[Row, Span]:
+        """Rows with the least to read come first, so a long prompt holds up no other."""
+        spans, left = {}, STEP_TOKENS
+        spare = CHEAP_TOKENS - sum(row.unread for row in self._rows)
+        for row in sorted(self._rows, key=lambda row: row.unread):
+            start = row.prefix.length
+            if not (token_ids := row.token_ids[start : start + left]):
+                break
+            guesses = self._guesses(row, spare // len(self._rows))
+            token_ids += guesses
+            blocks = row.prefix.blocks[: blocks_for(start + len(token_ids))]
+            spans[row] = Span(token_ids, start, [block.index for block in blocks], len(guesses))
+            left -= len(token_ids)
+        return spans
+
+    def _guesses(self, row: Row, most: int) -> list[int]:
+        if (most := min(most, row.job.request.max_tokens - row.written - 1)) < 1:
+            return []
+        size = len(row.token_ids)
+        guesses = guess(row.token_ids, most, 1 + int(size / self._tokens_per_match))
+        return guesses if self._cache.grow(row.prefix, size + len(guesses)) else []
+
+    def _collect(self, row: Row, span: Span, drawn: list[tuple[int, float]]) -> None:
+        row.prefix.extend(span.token_ids[: len(span.token_ids) - span.guessed])
+        if row.unread:
+            return
+        for place, (token, logprob) in enumerate(drawn, 1):
             row.token_ids.append(token)
-            reason = job.request.finish_reason(token, len(row.token_ids))
-            job.emit(Chunk(sample, (token,), (logprob,), reason))
+            if place < len(drawn):  # it was guessed, and so is computed already
+                row.prefix.extend([token])
+            reason = row.job.request.finish_reason(token, row.written)
+            row.job.emit(Chunk(row.sample, (token,), (logprob,), reason))
             if reason:
-                return False
-        if status != "RUNNING":
-            job.fail(EngineError("OpenVINO ended a sample before its stop token or its budget."))
-        return status == "RUNNING"
-
-
-def _blocks(num_tokens: int) -> int:
-    return -(-num_tokens // BLOCK_TOKENS)
+                self._remove(row)
+                return

@@ -22,9 +22,6 @@ from upturn.engines.local.checkpoint import LocalCheckpoint, head_size
 
 log = logging.getLogger(__name__)
 
-# Importing openvino reports usage to Intel unless this is set first.
-os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
-
 EXPORT_VERSION = 1
 # Those whose traced graph the tests compare with transformers.
 MODEL_TYPES = (
@@ -149,7 +146,7 @@ def _trace(checkpoint: LocalCheckpoint) -> Any:
 
 
 def _make_stateful(model: Any) -> None:
-    """Turn the past into state inside the model, under the names that OpenVINO GenAI expects."""
+    """Turn the past into state inside the model, which paged attention can then replace."""
     import numpy as np
     import openvino
     from openvino import opset13 as ops

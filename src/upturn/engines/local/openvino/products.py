@@ -10,6 +10,7 @@ import numpy as np
 import openvino
 from openvino import opset13 as ops
 
+from upturn.engines.local.openvino.model import gather_sampled_tokens
 from upturn.engines.local.rotation import rotated_int8, rotation
 
 ROWS_AT_ONCE = 4096
@@ -21,7 +22,7 @@ def use_int8_products(model: Any, as_convolutions: bool) -> Iterator[float]:
 
     Both forms compute the same. They differ in which of OpenVINO's kernels they reach.
     """
-    _gather_sampled_tokens(model)
+    gather_sampled_tokens(model)
     quantized: dict[Any, tuple[Any, Any]] = {}  # layers that read the same input share this work
     layers = [node for node in model.get_ordered_ops() if _weights_of(node) is not None]
     for number, node in enumerate(layers):
@@ -41,18 +42,6 @@ def use_int8_products(model: Any, as_convolutions: bool) -> Iterator[float]:
         result = ops.multiply(ops.reshape(product, [-1, 1, outputs], False), peaks)
         node.output(0).replace(result.output(0))
     model.validate_nodes_and_infer_types()
-
-
-def _gather_sampled_tokens(model: Any) -> None:
-    """Only tokens that are sampled from need logits.
-
-    OpenVINO GenAI adds this input itself, but only in front of a plain last product.
-    """
-    head = [node for node in model.get_ordered_ops() if _weights_of(node) is not None][-1]
-    sampled = ops.parameter([-1], openvino.Type.i64, name="sampled_tokens_indices")
-    sampled.output(0).get_tensor().set_names({"sampled_tokens_indices"})
-    model.add_parameters([sampled])
-    head.input(0).replace_source_output(ops.gather(head.input_value(0), sampled, 0).output(0))
 
 
 def _weights_of(node: Any) -> Any:

@@ -1,6 +1,6 @@
 """The engine that needs no conversion: a transformers model on the CPU or a GPU."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -144,11 +144,8 @@ class TransformersEngine(SteppedEngine):
 
         rows = []
         for job, sample in samples:
-            # A sample that goes on draws what it would have drawn with no break.
-            begun = job.request.begun
-            unbroken = replace(job.request, prompt_ids=tuple(prompt[: len(prompt) - begun]))
-            generator = torch.Generator().manual_seed(unbroken.seed_of(sample))
-            for _ in range(begun):
+            generator = torch.Generator().manual_seed(job.request.unbroken_seed(sample))
+            for _ in range(job.request.begun):
                 torch.rand(1, generator=generator)
             rows.append(Row(job, sample, prompt.copy(), generator))
         self._advance(rows, logits.expand(len(rows), -1))

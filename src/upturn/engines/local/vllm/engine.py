@@ -9,9 +9,9 @@ import torch
 from upturn.core.errors import EngineError, InputError
 from upturn.engines.local import hardware
 from upturn.engines.local.checkpoint import LocalCheckpoint
-from upturn.engines.local.orders import Orders
 from upturn.engines.local.stepped import Job, SteppedEngine
 from upturn.engines.local.vllm import process as vllm_process
+from upturn.engines.local.vllm.orders import Orders
 from upturn.engines.protocol import Chunk, EngineInfo, FinishReason
 from upturn.engines.select import Demand
 from upturn.engines.servers.vllm import sampling_fields
