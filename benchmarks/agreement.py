@@ -1,66 +1,82 @@
-"""How often each setting of the OpenVINO engine picks the unquantized model's next token.
+"""How often each precision picks the unquantized model's next token, on real traces.
 
-    python benchmarks/agreement.py runs/thinking --traces 4 rotated,u8 rotated,f16 int8,u8
+    python benchmarks/agreement.py math100.jsonl results/math500/calibration.jsonl int8 int4 Q4_0
 
-Each setting reads a finished run's own rollouts through the engine's graph and paged keys and
-values. The reference is transformers in float32. A setting is `products,keys_and_values`.
+The traces are those of the `thinking` calibration, from its archive. The reference is transformers
+in float32. `int8` and `int4` go through the openvino engine's graph and KV cache. `Q4_0` is the
+reference with every matrix rounded as llama.cpp stores it, which spares it llama.cpp's other errors.
 """
 
 import argparse
 import json
-import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
+import gguf
 import numpy as np
 import torch
 import transformers
-from recorded import rollouts_of
+from torch.nn.utils.parametrize import register_parametrization
 
+from upturn import Corrector
 from upturn.engines.local.checkpoint import LocalCheckpoint
 from upturn.engines.local.openvino.blocks import blocks_for
 from upturn.engines.local.openvino.engine import STEP_TOKENS
 from upturn.engines.local.openvino.export import converted
 from upturn.engines.local.openvino.model import PagedModel
 from upturn.engines.local.openvino.steps import Span
-from upturn.engines.local.openvino.tuning import Tuning
+from upturn.engines.local.openvino.tuning import tuning_for
+from upturn.lab.questions.reading import read_questions
 from upturn.lab.statistics import mean_interval
 
 
-def scores(logits, token_ids):
-    """Logits (T, V) to the likeliest tokens (T,) and the log-probabilities of those written."""
-    logprobs = logits.log_softmax(-1)
-    return logprobs.argmax(-1).numpy(), logprobs[range(len(token_ids)), token_ids].numpy()
+class AsFloat32(torch.nn.Module):
+    """A weight is converted when it is used, so the model is never in memory in float32."""
+
+    def __init__(self, kind):
+        super().__init__()
+        self.kind = kind
+
+    def forward(self, weight):
+        if not self.kind or weight.ndim == 1:
+            return weight.float()
+        kind = gguf.GGMLQuantizationType[self.kind]
+        return torch.from_numpy(gguf.dequantize(gguf.quantize(weight.float().numpy(), kind), kind))
 
 
 @torch.inference_mode()
-def reference(model_name, traces):
-    model = LocalCheckpoint.open(model_name).load(
-        transformers.AutoModelForCausalLM, dtype=torch.float32
-    )
+def in_torch(model_name, traces, kind=None):
+    """For each trace, its log-probabilities (T, V)."""
+    model = LocalCheckpoint.open(model_name).load(transformers.AutoModelForCausalLM, dtype="auto")
+    for module in [module for module in model.modules() if hasattr(module, "weight")]:
+        register_parametrization(module, "weight", AsFloat32(kind), unsafe=True)
+    rows = [torch.tensor(prompt + ids[:-1]) for prompt, ids in traces]
+    # Padding on the right needs no mask.
+    padded = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+    logits = model(padded, use_cache=False).logits
     return [
-        scores(model(torch.tensor([prompt + ids[:-1]]), logits_to_keep=len(ids)).logits[0], ids)
-        for prompt, ids in traces
+        own[len(prompt) - 1 :][: len(ids)].log_softmax(-1).numpy()
+        for own, (prompt, ids) in zip(logits, traces, strict=True)
     ]
 
 
-def quantized(model_name, traces, tuning):
-    folder = converted(LocalCheckpoint.open(model_name), tuning.form)
+def in_openvino(model_name, traces, precision):
+    tuning = tuning_for(checkpoint := LocalCheckpoint.open(model_name), precision)
     most_blocks = blocks_for(max(len(prompt + ids) for prompt, ids in traces))
-    model = PagedModel(folder, most_blocks, tuning.properties())
+    model = PagedModel(converted(checkpoint, tuning.form), most_blocks, tuning.properties())
 
     def step(token_ids, start):
         blocks = range(blocks_for(start + len(token_ids)))
         [logits] = model.logits([Span(token_ids, start, blocks, len(token_ids) - 1)])
         return torch.tensor(logits)
 
-    found, started = [], time.perf_counter()
+    found = []
     for prompt, ids in traces:
         read = prompt + ids[:-1]
         steps = [step(read[i : i + STEP_TOKENS], i) for i in range(0, len(read), STEP_TOKENS)]
-        found.append(scores(torch.cat(steps)[-len(ids) :], ids))
-    return found, sum(len(p + ids) for p, ids in traces) / (time.perf_counter() - started)
+        found.append(torch.cat(steps)[-len(ids) :].log_softmax(-1).numpy())
+    return found
 
 
 def apart(function, *arguments):
@@ -69,31 +85,38 @@ def apart(function, *arguments):
         return child.submit(function, *arguments).result()
 
 
+def stored_traces(args):
+    with Corrector.from_pretrained("thinking", archive=args.archive) as corrector:
+        reasoner, traces = corrector.backend.reasoner, []
+        for question in read_questions(args.data).questions[: args.traces]:
+            prompt = reasoner.prompt_ids(question.text)
+            [known] = corrector.backend.source.samples.known(reasoner.request(prompt, [0]))
+            traces.append((prompt, known.token_ids[: args.tokens]))
+        return reasoner.checkpoint.pinned, traces
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path)
-    parser.add_argument("settings", nargs="+")
-    parser.add_argument("--traces", type=int, default=4)
-    parser.add_argument("--tokens", type=int, help="of each trace; all of it by default")
+    parser.add_argument("data")
+    parser.add_argument("archive", type=Path)
+    parser.add_argument("precisions", nargs="+", choices=["int8", "int4", "Q4_0", "Q8_0"])
+    parser.add_argument("--traces", type=int, default=6)
+    parser.add_argument("--tokens", type=int, default=400, help="of each trace")
     args = parser.parse_args()
 
-    reasoner, rollouts = rollouts_of(args.run)
-    firsts = [rollout.trace for rollout, _ in rollouts if rollout.trace.sample == 0][: args.traces]
-    traces = [(each.prompt_ids, each.token_ids[: args.tokens]) for each in firsts]
-    expected = apart(reference, reasoner.checkpoint.pinned, traces)
-    for setting in args.settings:
-        tuning = Tuning(*setting.split(","))
-        found, speed = apart(quantized, reasoner.checkpoint.pinned, traces, tuning)
-        pairs = list(zip(found, expected, strict=True))
-        same = [ours[0] == theirs[0] for ours, theirs in pairs]
-        gaps = np.concatenate([np.abs(ours[1] - theirs[1]) for ours, theirs in pairs])
+    model, traces = stored_traces(args)
+    expected = apart(in_torch, model, traces)
+    for precision in args.precisions:
+        read = in_openvino if precision.startswith("int") else in_torch
+        pairs = list(zip(apart(read, model, traces, precision), expected, strict=True))
+        same = [(ours.argmax(1) == theirs.argmax(1)).mean() for ours, theirs in pairs]
+        apart_by = [(np.exp(theirs) * (theirs - ours)).sum(1).mean() for ours, theirs in pairs]
         summary = {
-            "setting": setting,
-            "places": len(gaps),
-            "same_next_token": float(np.concatenate(same).mean()),
-            "by_trace": mean_interval([each.mean() for each in same], (0, 1)),
-            "mean_absolute_logprob_gap": float(gaps.mean()),
-            "tokens_read_per_second": speed,
+            "precision": precision,
+            "places": sum(len(ids) for _, ids in traces),
+            "same_next_token": mean_interval(same, (0, 1)),
+            "kl_divergence": mean_interval(apart_by, (0, np.inf)),
+            "kl_by_trace": list(map(float, apart_by)),
         }
         print(json.dumps(summary), flush=True)
 

@@ -10,6 +10,8 @@ from upturn.engines.protocol import Request
 from upturn.lab.bench.timing import time_baseline, time_engine
 from upturn.lab.bench.workload import WORKLOADS, mean_context
 
+HAS_LLAMA_CPP = bool(shutil.which("llama-server"))
+
 
 @pytest.mark.parametrize("timed", ["baseline", "engine"])
 def test_with_no_time_for_the_whole_work_a_part_is_timed(tiny_model, timed):
@@ -36,11 +38,13 @@ def test_the_thinking_workload_runs_and_says_what_it_cannot_do(
     status, output, _ = upturn_command(
         *command, "--workload", "thinking", "--model", long, "--json"
     )
-    baseline, engine = map(json.loads, output.splitlines())
+    baseline, engine, *peers = map(json.loads, output.splitlines())
+    assert [each["tokens"] for each in peers] == [engine["tokens"]] * 2 * HAS_LLAMA_CPP
     assert (status, baseline["speedup"], engine["tokens"]) == (0, 1, engine["suffix_tokens"])
     assert 0 < engine["share_of_ceiling"] < 1
     for flags, cause in [
         (["--workload", "thinking", "--model", tiny_model], "needs a context of"),
+        (["--engine", "openvino", "--precision", "int3"], "int4"),
         (["--workload", "other"], "Unknown workload"),
         (["--workload", "thinking", "--no-thinking"], "asks for the rescue workload"),
     ]:
@@ -48,7 +52,7 @@ def test_the_thinking_workload_runs_and_says_what_it_cannot_do(
         assert status == 2 and cause in errors
 
 
-@pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama-server on the path")
+@pytest.mark.skipif(not HAS_LLAMA_CPP, reason="needs llama-server on the path")
 def test_the_lone_workload_gives_llamacpp_the_same_work(upturn_command, tmp_path):
     model = tiny.save_model(tmp_path / "model", max_position_embeddings=2048)
     command = ["bench", "--workload", "lone", "--engine", "transformers", "--model", model]

@@ -13,8 +13,10 @@ from support import tiny
 from support.untrained import reading
 from test_engine_contract import GREEDY, PROMPT, assert_greedy, needs
 
+from upturn import Corrector
 from upturn.core.config import Recipe, Runtime
 from upturn.core.errors import EngineError, InputError
+from upturn.corrector.calibration import SavedCalibration
 from upturn.engines.local import cores, hardware
 from upturn.engines.local.checkpoint import LocalCheckpoint
 from upturn.engines.local.openvino import engine as openvino
@@ -26,19 +28,21 @@ from upturn.engines.store.database import generation_keys
 BOTH = ["transformers", pytest.param("openvino", marks=needs("openvino"))]
 
 
-def opened(folder, name):
-    return closing(
-        open_engine(LocalCheckpoint.open(str(folder)), Runtime(engine=name, device="cpu"))
-    )
+def opened(folder, name, **settings):
+    runtime = Runtime(engine=name, device="cpu", **settings)
+    return closing(open_engine(LocalCheckpoint.open(str(folder)), runtime))
 
 
-def assert_close(folder, engine):
-    """Measured by the spread of the model's logits, which some families keep nearly flat."""
-    requests = [Request(PROMPT[:length], 20, sampling=GREEDY) for length in (110, 40)]
+def assert_close(folder, engine, share=0.12):
+    """Measured by the spread of the model's logits, which some families keep nearly flat.
+
+    It samples, since a greedy random model repeats one token, which shows little.
+    """
+    requests = [Request(PROMPT[:length], 60, sampling=Sampling(1, 0, 1)) for length in (110, 40)]
     for request, [whole] in zip(requests, generate(engine, requests), strict=True):
         reference = tiny.reference_logprobs(folder, request.prompt_ids, whole.token_ids)
-        gaps = reference[range(20), whole.token_ids] - torch.tensor(whole.logprobs)
-        assert gaps.abs().mean() < 0.12 * reference.std()
+        gaps = reference[range(60), whole.token_ids] - torch.tensor(whole.logprobs)
+        assert gaps.abs().mean() < share * reference.std()
 
 
 @needs("openvino")
@@ -64,11 +68,37 @@ def test_smollm3_keeps_its_layers_without_rotary_embedding_in_both_forms(
     )
     with opened(folder, "auto") as engine:
         assert engine.info.tuning == "products=rotated keys_and_values=u8"
-        assert_close(folder, engine)
+        assert_close(folder, engine, share=0.075)
         with pytest.raises(AssertionError):
-            assert_close(rotary, engine)
+            assert_close(rotary, engine, share=0.075)
     request, plain = Request(PROMPT, 1), replace(engine.info, tuning="")
     assert generation_keys(engine.info, request) != generation_keys(plain, request)
+
+
+@needs("openvino")
+def test_int4_is_near_the_model_keeps_its_samples_apart_and_stays_with_its_calibration(tmp_path):
+    folder = tiny.save_model(tmp_path / "model", "smollm3", no_rope_layers=[1, 0])
+    with opened(folder, "auto", precision="int4") as low, opened(folder, "auto") as usual:
+        assert_close(folder, low, share=0.25)
+        assert (low.info.precision, usual.info.precision) == ("int4", "int8")
+        assert generation_keys(low.info, Request(PROMPT, 1)) != generation_keys(
+            usual.info, Request(PROMPT, 1)
+        )
+    card = {"recipe": {"model": str(folder)}, "calibration": None, "seen_questions": []}
+    for fitted, given, used in [("int4", None, "int4"), ("int4", "int8", "int8")]:
+        training = {"job": {"precision": f"{fitted} {low.info.tuning}"}}
+        SavedCalibration(**card, training=training).save(tmp_path)
+        with Corrector.from_pretrained(tmp_path, device="cpu", precision=given) as corrector:
+            assert corrector.backend.engine.info.precision == used
+    with Corrector.from_pretrained(tmp_path, engine="transformers") as corrector:
+        assert corrector.backend.engine.info.name == "transformers"
+
+
+def test_a_precision_that_the_engine_lacks_is_refused(tmp_path):
+    folder = tiny.save_model(tmp_path / "model", "gpt_neox")
+    for name, cause in [("transformers", "is for the openvino engine"), ("auto", "cannot run")]:
+        with pytest.raises(InputError, match=cause):
+            opened(folder, name, precision="int4")
 
 
 @needs("openvino")

@@ -71,14 +71,13 @@ def alone(request, sample):
 
 
 @pytest.fixture(scope="module")
-def opened(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("converted")
-    (folder / "openvino_model.bin").write_bytes(bytes(100_000))
+def opened():
     checkpoint = SimpleNamespace(
         fingerprint="", unstated_context=None, context=4096, kv_values_per_token=lambda: 1
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(openvino, "converted", lambda *_: folder)
+        patch.setattr(openvino, "converted", lambda *_: None)
+        patch.setattr(openvino, "step_bytes", lambda *_: 100_000)
 
         def open_with(num_blocks, **constants):
             model = Model(num_blocks)

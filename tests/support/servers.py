@@ -2,17 +2,15 @@
 
 import json
 import os
-import socket
 import subprocess
 import threading
 import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import httpx
-
 from support import tiny
 from upturn.engines.protocol import Request, Sampling, stream
+from upturn.lab.bench.serving import comes_up, free_port
 
 
 class Double(ThreadingHTTPServer):
@@ -220,36 +218,24 @@ def running(command, **options):
 
 
 @contextmanager
-def real_server(command, log, seconds=300):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    url = f"http://127.0.0.1:{port}"
+def real_server(command, log):
+    port = free_port()
     arguments = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
     with log.open("w") as output, running(arguments, stdout=output, stderr=output) as child:
-        for _ in range(5 * seconds):
-            assert child.poll() is None, log.read_text()[-3000:]
-            with suppress(httpx.TransportError):
-                if httpx.get(f"{url}/health").is_success:
-                    break
-            time.sleep(0.2)
-        yield url
+        assert comes_up(child, port), log.read_text()[-3000:]
+        yield f"http://127.0.0.1:{port}"
 
 
 @contextmanager
 def real_ollama(gguf, folder, template=None):
     """It serves the file as `small`. Its log shows under a test that fails."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        host = f"127.0.0.1:{probe.getsockname()[1]}"
+    port = free_port()
+    host = f"127.0.0.1:{port}"
     env = {**os.environ, "OLLAMA_HOST": host, "HOME": str(folder), "OLLAMA_NO_CLOUD": "1"}
     own = f'TEMPLATE """{template}"""\n' * bool(template)
     (folder / "Modelfile").write_text(f"FROM {gguf}\nPARAMETER num_thread 1\n{own}")
-    with running(["ollama", "serve"], env=env):
-        for _ in range(300):
-            with suppress(httpx.TransportError):
-                httpx.get(f"http://{host}/api/version")
-                break
-            time.sleep(0.2)
+    with running(["ollama", "serve"], env=env) as child:
+        assert comes_up(child, port, "/api/version")
         create = ["ollama", "create", "small"]
         subprocess.run(create, env=env, cwd=folder, check=True, capture_output=True)
         yield f"http://{host}"

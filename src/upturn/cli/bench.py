@@ -21,6 +21,9 @@ def bench(
     engine: Annotated[
         list[str] | None, Option(help="Time these, not the embedded engines. Repeatable.")
     ] = None,
+    precision: Annotated[
+        list[str] | None, Option(help="Of the openvino engine: int8 or int4. Repeatable.")
+    ] = None,
     rollouts: Annotated[
         int | None, Option(min=1, help="Failed rollouts to rescue, or lone questions.")
     ] = None,
@@ -31,19 +34,19 @@ def bench(
 ) -> None:
     """Time a workload on each engine, beside plain transformers generate.
 
-    The lone workload times llama.cpp too, if llama-server is on the path. Unless you give its
-    size, it ends within about 20 minutes, or 30 for the thinking workload.
+    The lone and thinking workloads time llama.cpp too, if llama-server is on the path. Unless you
+    give its size, a workload takes about 20 minutes, or up to 45 for thinking with llama.cpp.
     """
     require("local", "upturn bench")
+    from upturn.lab.bench.llamacpp import PEER
     from upturn.lab.bench.measure import benchmark
 
     implied = "thinking" if thinking else "rescue"
     if thinking is not None and workload not in (None, implied):
         raise InputError(f"The thinking flag asks for the {implied} workload, not {workload}.")
     shape = rollouts, cuts, suffixes
-    rows = benchmark(
-        flags.get("model"), flags.get("device", "auto"), engine or [], shape, workload or implied
-    )
+    model, device = flags.get("model"), flags.get("device", "auto")
+    rows = benchmark(model, device, engine or [], shape, workload or implied, precision or [])
     if as_json:
         print(*map(json.dumps, rows), sep="\n")
         return
@@ -55,6 +58,7 @@ def bench(
         "Peak GB",
         "Prompt tokens reused",
         "Of ceiling",
+        "Of bandwidth",
         "Work done",
     ]
     cells = [
@@ -68,6 +72,7 @@ def bench(
             if row["reused_prompt_tokens"] is None
             else f"{row['reused_prompt_tokens']:,}",
             f"{row['share_of_ceiling']:.0%}",
+            f"{row['share_of_bandwidth']:.0%}" if row["share_of_bandwidth"] else "",
             f"{row['share_of_work']:.1%}",
         ]
         for row in rows
@@ -80,13 +85,14 @@ def bench(
         f"{baseline['prompt_tokens']:,} prompt tokens and {baseline['suffix_tokens']:,} to "
         f"generate, at a mean context of {baseline['mean_context']:,.0f}. "
         f"generate ran in batches of {baseline['batch_size']}. The ceiling is "
-        f"{baseline['ceiling_tokens_per_second']:.0f} tokens/s (GOPS: {rates})."
+        f"{baseline['ceiling_tokens_per_second']:.0f} tokens/s (GOPS: {rates}). "
+        f"Memory gives {baseline['memory_gb_per_second']:.0f} GB/s."
     )
     if baseline["share_of_work"] < 1:
         print("generate did its share on evenly spaced batches, at their full contexts.")
     for row in rows[1:]:
-        if row["engine"] != "llama.cpp":
-            for precision, ratio in row["over_llama_cpp"].items():
-                print(f"{row['engine']} is {ratio:.2f} times as fast as llama.cpp in {precision}.")
+        name = f"{row['engine']} in {row['precision']}"
+        for theirs, ratio in row["over_llama_cpp"].items() if row["engine"] != PEER else ():
+            print(f"{name} is {ratio:.2f} times as fast as {PEER} in {theirs}.")
         if row["share_of_work"] < 1:
-            print(f"{row['engine']} was stopped at its time limit.")
+            print(f"{name} was stopped at its time limit.")

@@ -49,6 +49,7 @@ _PANELS: dict[str, dict[str, tuple[Any, ...]]] = {
             "NAME=VALUE for --engine vllm. Repeatable.",
             "--engine-option",
         ),
+        "precision": (str, "Of the openvino engine: int8, or int4, which is faster for one user."),
         "device": (str, "auto, cpu, cuda, cuda:N or mps."),
         "trust_remote_code": (bool, "Let a model run its own Python code.", "--trust-remote-code"),
         "concurrency": (int, "The most requests to a server at once: 64."),
@@ -98,7 +99,7 @@ GRADING = (*COLUMNS, "extractor", "verifier")
 SAMPLING = ("max_tokens", "thinking", "prompt_suffix", "temperature", "top_k", "top_p")
 RUNNING = (
     *("engine", "served_model", "engine_tag", "engine_options", "device", "trust_remote_code"),
-    *("concurrency", "timeout", "retries"),
+    *("precision", "concurrency", "timeout", "retries"),
 )
 TACTICS = (
     *("tolerance", "thinking_budget", "effort", "token_price", "calibration", "heads"),

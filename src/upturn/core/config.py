@@ -211,6 +211,9 @@ def is_url(engine: str) -> bool:
     return engine.startswith(("http://", "https://"))
 
 
+Precision = Literal["int8", "int4"]
+
+
 class Runtime(Settings):
     """Where generation runs."""
 
@@ -218,6 +221,7 @@ class Runtime(Settings):
     served_model: str | None = None  # its name on a server that has several
     engine_tag: str | None = None  # tells a server's weights from those that it had before
     engine_options: dict[str, pydantic.JsonValue] = {}  # vLLM's own
+    precision: Precision | None = None  # of the openvino engine
     device: str = "auto"
     workers: Count | None = None
     concurrency: Count = 64

@@ -121,6 +121,15 @@ class JsonLines:
                     self._mend = file.tell(), b"\n"
                 yield line
 
+    def archived(self, kind: str, version: int) -> Iterator[Json]:
+        """The rows of an archive, each with a key, after the line that names its format."""
+        rows = map(json.loads, self.lines(b'{"key":'))
+        if (header := next(rows, None)) is None:
+            self.append({"format": kind, "format_version": version}, separators=(",", ":"))
+        elif header["format"] != kind or header["format_version"] > version:
+            raise ValueError(f"its first line is {header}; a newer upturn may read it")
+        return rows
+
     def append(self, row: Mapping[str, Any], **style: Any) -> None:
         line = json.dumps(row, **style).encode() + b"\n"
         try:

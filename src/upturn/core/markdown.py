@@ -16,3 +16,7 @@ def as_text(value: object) -> str:
 
 def counted(counts: Mapping[str, float]) -> str:
     return ", ".join(f"{count:,.0f} {name}" for name, count in counts.items() if count)
+
+
+def interval(found: Mapping[str, float] | None, style: str = ".2f") -> str:
+    return "{mean:{0}} [{low:{0}}, {high:{0}}]".format(style, **found) if found else ""

@@ -60,6 +60,10 @@ class SavedCalibration(Settings):
         write_json(folder / CARD_FILE, {**card, "recipe": _asking(recipe or self.recipe)})
 
     @property
+    def precision(self) -> str | None:
+        return self.training.get("job", {}).get("precision", "").partition(" ")[0] or None
+
+    @property
     def fingerprint(self) -> str:
         return digest(self.model_dump(mode="json", include={"calibration"}))
 

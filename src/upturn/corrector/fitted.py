@@ -34,6 +34,10 @@ class Fitted(Protocol):
     @property
     def fingerprint(self) -> str: ...
 
+    @property
+    def precision(self) -> str | None:
+        """Of the engine that wrote its samples."""
+
     def open(self, settings: Mapping[str, Any], runtime: Runtime) -> tuple[Backend, Json]:
         """Its model with these settings changed, and what it gives to strategies' fields."""
 

@@ -28,6 +28,7 @@ def open_backend(
     backend, given = (
         fitted.open(settings, runtime) if fitted else (Backend.for_model(settings, runtime), {})
     )
+    backend.fitted_precision = fitted.precision if fitted else None
     return backend, {"calibration": calibration_for(backend.recipe.model), **given}
 
 

@@ -20,12 +20,15 @@ class Demand:
 
     context: int | None = None  # no sequence will be longer
     reserved_bytes: int = 0  # to be left free on its GPU
+    precision: str | None = None  # that heads were fitted in, for an engine that has it
 
 
 def check_engine(runtime: Runtime) -> None:
     """Refuse what cannot work, before anything is downloaded."""
     if runtime.engine_options and runtime.engine not in ("vllm", "ray:vllm"):
         raise InputError(f"Engine options are for vllm and ray:vllm, not for {runtime.engine}.")
+    if runtime.precision and runtime.engine.removeprefix("ray:") not in ("auto", "ray", "openvino"):
+        raise InputError(f"A precision is for the openvino engine, not for {runtime.engine}.")
     if is_url(runtime.engine):
         return
     names = ("auto", *EMBEDDED)

@@ -79,6 +79,10 @@ class SavedHeads:
     def seen_questions(self) -> list[str]:
         return self.card.seen_questions
 
+    @property
+    def precision(self) -> str | None:
+        return self.card.training.get("provenance", {}).get("engine", {}).get("precision")
+
     def open(self, settings: Mapping[str, Any], runtime: Runtime) -> tuple[Backend, Json]:
         backend = Backend(recipe := self.recipe.but(settings), runtime)
         return backend, {"heads": self.reading(Reader(backend, recipe), backend)}

@@ -1,7 +1,6 @@
 """The encoder's features, kept so that each response is read once."""
 
 import base64
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from upturn.engines.protocol import TokenIds
 from upturn.engines.store.database import Store
 from upturn.paper.encoder import SUMMARIES, Encoder
 
-_HEADER = {"format": "upturn features", "format_version": 1}
+FEATURES_VERSION = 1
 
 
 class FeatureArchive:
@@ -25,12 +24,7 @@ class FeatureArchive:
         self._file, self._store = JsonLines(path), store
         self._keys: set[str] = set()
         try:
-            rows = map(json.loads, self._file.lines(b'{"key":'))
-            if (header := next(rows, None)) is None:
-                self._file.append(_HEADER)
-            elif header != _HEADER:
-                raise ValueError(f"its first line is not {json.dumps(_HEADER)}")
-            for row in rows:
+            for row in self._file.archived("upturn features", FEATURES_VERSION):
                 store.add_features(row["key"], base64.b64decode(row["vectors"]))
                 self._keys.add(row["key"])
         except (ValueError, KeyError, TypeError) as error:

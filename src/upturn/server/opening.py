@@ -8,6 +8,7 @@ from upturn.answers.verify import Verifier
 from upturn.core.config import Recipe, Runtime, Tactics
 from upturn.core.files import Json
 from upturn.corrector.calibration import ASKING, SavedCalibration, calibration_for
+from upturn.engines.select import check_engine
 from upturn.engines.servers.link import Link
 from upturn.server.holdout.ledgers import Ledgers
 from upturn.server.policy import REQUEST_TOKENS, Policy
@@ -40,6 +41,7 @@ class Serving:
     ) -> Service:
         """In front of an upstream, with no tokenizer and no weights. `heads` is a calibration."""
         runtime = Runtime.checked(_taken(settings, Runtime.model_fields))
+        check_engine(runtime)
         tactics, choice = (
             Tactics.checked(_taken(settings, Tactics.model_fields)),
             Choice.of(strategy),

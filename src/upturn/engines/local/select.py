@@ -19,12 +19,14 @@ from upturn.engines.select import Demand
 log = logging.getLogger(__name__)
 
 
-def why_not_openvino(checkpoint: LocalCheckpoint, device: str) -> str | None:
+def why_not_openvino(
+    checkpoint: LocalCheckpoint, device: str, precision: str | None = None
+) -> str | None:
     if hardware.choose_device(device).type != "cpu":
         return "it runs on the CPU, and the device is a GPU"
     if not all(map(importlib.util.find_spec, ("openvino", "nncf"))):
         return "openvino and nncf are not installed; they come with upturn[local] on x86-64"
-    if not has_place(checkpoint, tuning_for(checkpoint).form):
+    if not has_place(checkpoint, tuning_for(checkpoint, precision).form):
         return "it needs a cache that can be written; set UPTURN_CACHE"
     return why_not_convertible(checkpoint)
 
@@ -40,10 +42,11 @@ def open_local(files: Checkpoint, runtime: Runtime, demand: Demand) -> Engine:
     if name == "vllm":
         return VllmEngine(checkpoint, device, runtime.engine_options, demand)
     if name in ("auto", "openvino"):
-        obstacle = why_not_openvino(checkpoint, "cpu" if name == "openvino" else runtime.device)
-        if not obstacle:
-            return OpenVinoEngine(checkpoint)
-        if name == "openvino":
+        precision = runtime.precision or demand.precision
+        place = "cpu" if name == "openvino" else runtime.device
+        if not (obstacle := why_not_openvino(checkpoint, place, precision)):
+            return OpenVinoEngine(checkpoint, tuning_for(checkpoint, precision))
+        if name == "openvino" or runtime.precision:
             raise InputError(f"The openvino engine cannot run: {obstacle}.")
         log.info("Not using the int8 openvino engine: %s.", obstacle)
     from upturn.engines.local.transformers.engine import TransformersEngine

@@ -4,7 +4,6 @@ Keys are hashes, so it holds no prompt and no question.
 """
 
 import base64
-import json
 import struct
 import threading
 from pathlib import Path
@@ -51,13 +50,7 @@ class Archive:
         self._file.close()
 
     def _read(self, store: Store) -> None:
-        rows = map(json.loads, self._file.lines(b'{"key":'))
-        if (header := next(rows, None)) is None:
-            header = {"format": "upturn archive", "format_version": ARCHIVE_VERSION}
-            self._file.append(header, **_COMPACT)
-        if header["format"] != "upturn archive" or header["format_version"] > ARCHIVE_VERSION:
-            raise ValueError(f"its first line is {header}; a newer upturn may read it")
-        for row in rows:
+        for row in self._file.archived("upturn archive", ARCHIVE_VERSION):
             logprobs = unpacked("f", base64.b64decode(row["logprobs"]))
             whole = Chunk(0, tuple(row["token_ids"]), logprobs, row["finish_reason"])
             key, any_budget = row["key"], row.get("any_budget")

@@ -45,6 +45,7 @@ class Backend:
         self.companions: list[Companion] = []
         self.store: Store | None = None
         self.longest_prompt: int | None = None  # where all questions are known beforehand
+        self.fitted_precision: str | None = None  # of the samples that its heads were fitted on
         self.epoch = secrets.token_hex(8)  # work that is resumed sets the one that it began with
         self._resources = ExitStack()
 
@@ -122,5 +123,5 @@ class Backend:
         longest = self.longest_sequence
         reserved = sum(companion.gpu_bytes(longest) for companion in self.companions)
         is_known = self.longest_prompt and self.recipe.max_tokens
-        demand = Demand(longest if is_known else None, reserved)
+        demand = Demand(longest if is_known else None, reserved, self.fitted_precision)
         return open_engine(self.reasoner.checkpoint, self.runtime, demand)

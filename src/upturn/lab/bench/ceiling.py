@@ -1,4 +1,4 @@
-"""The speed that matrix products alone would allow."""
+"""The speed that matrix products alone, or memory alone, would allow."""
 
 import time
 import warnings
@@ -11,6 +11,8 @@ from upturn.engines.local import hardware
 from upturn.engines.local.checkpoint import LocalCheckpoint
 
 ROWS, INNER, COLUMNS = 256, 2048, 8192
+
+Product = Callable[[torch.Tensor], torch.Tensor]
 
 
 def matrix_rates(device: torch.device) -> dict[str, float]:
@@ -26,17 +28,27 @@ def matrix_rates(device: torch.device) -> dict[str, float]:
     return rates
 
 
+def memory_bandwidth(device: torch.device) -> float:
+    """Bytes a second, when a matrix that no cache can hold is read for a single token."""
+    weights, token = torch.ones(2**17, INNER, device=device), torch.ones(1, INNER, device=device)
+    return weights.nbytes / _least_seconds(lambda x: torch.nn.functional.linear(x, weights), token)
+
+
 def operations_per_token(checkpoint: LocalCheckpoint) -> int:
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(checkpoint.config)
     return 2 * sum(m.weight.numel() for m in model.modules() if isinstance(m, torch.nn.Linear))
 
 
+def _rate(product: Product, inputs: torch.Tensor) -> float:
+    return 2 * ROWS * INNER * COLUMNS / _least_seconds(product, inputs)
+
+
 @torch.inference_mode()
-def _rate(product: Callable[[torch.Tensor], torch.Tensor], inputs: torch.Tensor) -> float:
+def _least_seconds(product: Product, inputs: torch.Tensor) -> float:
     timings = []
     for _ in range(12):
         started = time.perf_counter()
         product(inputs)[0, 0].item()  # reading a value waits for a GPU
         timings.append(time.perf_counter() - started)
-    return 2 * ROWS * INNER * COLUMNS / min(timings)
+    return min(timings)

@@ -1,19 +1,17 @@
-"""Times the `llama-server` that is on the path, one request at a time."""
+"""Times the `llama-server` that is on the path."""
 
 import json
 import logging
 import math
 import shutil
-import socket
-import subprocess
 import tempfile
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import asdict
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
-from typing import Any
 
 import filelock
 import psutil
@@ -21,9 +19,11 @@ import torch
 
 from upturn.core.errors import EngineError
 from upturn.core.files import Json, cache_dir
+from upturn.core.parallel import parallel_map
 from upturn.engines.local.checkpoint import LocalCheckpoint
 from upturn.engines.protocol import Request
 from upturn.lab.bench.gguf_file import MODEL_TYPES, write_gguf
+from upturn.lab.bench.serving import serving
 from upturn.lab.bench.timing import WARM_UP, Row, watching_memory
 
 log = logging.getLogger(__name__)
@@ -32,6 +32,7 @@ PEER = "llama.cpp"
 PRECISIONS = ("Q4_0", "Q8_0")
 # Which is faster depends on the processor.
 FLASH_ATTENTION = ("on", "off")
+SLOTS = 32
 
 
 def why_not_llamacpp(checkpoint: LocalCheckpoint) -> str | None:
@@ -59,73 +60,87 @@ def time_llamacpp(
     device: torch.device,
     requests: Sequence[Request],
     limit: float = math.inf,
+    in_turn: bool = False,
 ) -> Row:
-    """As `time_engine`. It is asked for no log-probabilities, which would slow it."""
+    """As `time_engine`. It is asked for no log-probabilities, which would slow it.
+
+    Its slots share no prefix, so in a batch each prompt is read once, saved, and restored into the
+    slots that need it. If time runs out, that reading counts by the share of the work that is done.
+    """
+    slots = 1 if in_turn else min(SLOTS, len(requests))
     context = max(len(request.prompt_ids) + request.max_tokens for request in requests) + 1
-    flags = ["-m", file, "-c", context, "-np", 1, "-fa", flash_attention]
+    flags = ["-m", file, "-c", slots * context, "-np", slots, "-fa", flash_attention]
     flags += ["-t", psutil.cpu_count(logical=False) or -1, "-ngl", 999 * (device.type != "cpu")]
-    tokens, seconds = 0, 0.0
-    with _serving(flags) as port:
-        _complete(port, WARM_UP[0])
+    prompts = [] if in_turn else sorted({request.prompt_ids for request in requests})
+    waiting = deque(enumerate(requests))
+    progress: dict[int, Json] = {}  # each request's last event
+
+    def work(slot: int) -> None:
+        while time.perf_counter() < deadline or not progress:
+            try:
+                number, request = waiting.popleft()
+            except IndexError:
+                return
+            if prompts:
+                _move(port, slot, "restore", prompts.index(request.prompt_ids))
+            for progress[number] in _events(port, slot, request):
+                if time.perf_counter() > deadline:
+                    return
+
+    with (
+        tempfile.TemporaryDirectory() as saved,
+        serving(["llama-server", *flags, "--slot-save-path", saved, "--cache-ram", 0]) as port,
+    ):
+        list(_events(port, 0, WARM_UP[0]))
         with watching_memory(device) as memory:
-            started, reused = time.perf_counter(), 0
-            for request in requests:
-                timings = _complete(port, request)["timings"]
-                tokens += timings["predicted_n"]
-                reused += len(request.prompt_ids) - timings["prompt_n"]
-                if (seconds := time.perf_counter() - started) > limit:
-                    break
+            started = time.perf_counter()
+            for number, prompt_ids in enumerate(prompts):  # sorted, so neighbours share the most
+                list(_events(port, 0, Request(prompt_ids, 1)))
+                _move(port, 0, "save", number)
+            deadline = (read := time.perf_counter()) + limit
+            list(parallel_map(work, range(slots), slots))
+            writing = time.perf_counter() - read
+    tokens = sum(event["tokens_predicted"] for event in progress.values())
+    share = tokens / sum(request.max_tokens for request in requests)
     return {
         "engine": PEER,
         "precision": file.stem,
-        "tuning": f"flash_attention={flash_attention}",
-        "reused_prompt_tokens": reused,
+        "tuning": f"flash_attention={flash_attention} slots={slots}",
+        "reused_prompt_tokens": None,
+        "weight_bytes_read": tokens * file.stat().st_size if in_turn else None,
         "tokens": tokens,
-        "seconds": seconds,
+        "seconds": share * (read - started) + writing,
         **memory,
     }
 
 
-def _complete(port: int, request: Request) -> Json:
+def _events(port: int, slot: int, request: Request) -> Iterator[Json]:
     body = {
         **asdict(request.sampling),
         "samplers": ["temperature", "top_k", "top_p"],
         "prompt": request.prompt_ids,
         "n_predict": request.max_tokens,
-        "seed": request.seed_of(0),
+        "seed": request.seed_of(request.samples[0]),
         "ignore_eos": True,
+        "id_slot": slot,
+        "stream": True,
     }
-    status, content = _call(port, "POST", "/completion", json.dumps(body))
-    if status != 200:
-        raise EngineError(f"llama-server answered {status}: {content[:300]!r}")
-    return dict(json.loads(content))
+    with _posted(port, "/completion", body) as reply:
+        for line in filter(bytes.strip, reply):
+            if b'"tokens_predicted"' not in line:
+                raise EngineError(f"llama-server sent {line[:300]!r}")
+            yield json.loads(line.removeprefix(b"data:"))
 
 
-def _call(port: int, method: str, path: str, body: str | None = None) -> tuple[int, bytes]:
-    with closing(HTTPConnection("127.0.0.1", port)) as connection:
-        connection.request(method, path, body)
-        reply = connection.getresponse()
-        return reply.status, reply.read()
+def _move(port: int, slot: int, action: str, number: int) -> None:
+    with _posted(port, f"/slots/{slot}?action={action}", {"filename": f"{number}.bin"}) as reply:
+        reply.read()
 
 
 @contextmanager
-def _serving(flags: Sequence[Any]) -> Iterator[int]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = ["llama-server", "--host", "127.0.0.1", *map(str, ["--port", port, *flags])]
-    with (
-        tempfile.TemporaryFile("w+", errors="replace") as output,
-        subprocess.Popen(command, stdout=output, stderr=output) as server,
-    ):
-        try:
-            while server.poll() is None:
-                with suppress(ConnectionError):
-                    if _call(port, "GET", "/health")[0] == 200:
-                        break
-                time.sleep(0.1)
-            else:
-                output.seek(0)
-                raise EngineError(f"llama-server did not start: {output.read()[-600:]}")
-            yield port
-        finally:
-            server.kill()
+def _posted(port: int, path: str, body: Json) -> Iterator[HTTPResponse]:
+    with closing(HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("POST", path, json.dumps(body))
+        if (reply := connection.getresponse()).status != 200:
+            raise EngineError(f"llama-server answered {reply.status}: {reply.read(300)!r}")
+        yield reply

@@ -4,7 +4,7 @@ import importlib.util
 import logging
 import math
 import multiprocessing
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, TypeVar
 
@@ -19,7 +19,7 @@ from upturn.engines.local.select import why_not_openvino
 from upturn.engines.protocol import Request
 from upturn.engines.select import check_engine
 from upturn.lab.bench import llamacpp
-from upturn.lab.bench.ceiling import matrix_rates, operations_per_token
+from upturn.lab.bench.ceiling import matrix_rates, memory_bandwidth, operations_per_token
 from upturn.lab.bench.timing import Row, time_baseline, time_engine
 from upturn.lab.bench.workload import WORKLOADS, Workload, mean_context
 
@@ -34,16 +34,18 @@ def benchmark(
     engines: Sequence[str],
     shape: Sequence[int | None],
     workload: str = "rescue",
+    precisions: Sequence[str] = (),
 ) -> list[Row]:
     """A row for each engine, the baseline first. With no `engines`, those that suit the workload.
 
     `shape` is (rollouts, cuts, suffixes). Any that is None is sized to the hardware.
+    `precisions` are those of the openvino engine.
     """
     if workload not in WORKLOADS:
         raise InputError(f"Unknown workload {workload!r}. Use {', '.join(WORKLOADS)}.")
     work = WORKLOADS[workload]
-    for name in engines:
-        check_engine(Runtime.checked({"engine": name, "device": device}))
+    for runtime in _runtimes(engines or ["openvino"], device, precisions):
+        check_engine(runtime)
     chosen = hardware.choose_device(device)
     checkpoint = LocalCheckpoint.open(model or work.model)
     rates = matrix_rates(chosen)
@@ -57,16 +59,15 @@ def benchmark(
             f"has {checkpoint.context}."
         )
 
-    names = list(engines or _available(checkpoint, device, work))
-    limit = math.inf if any(shape) else 60 * work.engine_minutes / len(names)
+    runtimes = list(_runtimes(engines or _available(checkpoint, device, work), device, precisions))
+    limit = math.inf if any(shape) else 60 * work.engine_minutes / len(runtimes)
     rows = []
-    for name in names:
-        log.info("Timing %s on %d sequences.", name, len(requests))
-        runtime = Runtime(engine=name, device=device)
+    for runtime in runtimes:
+        log.info("Timing %s on %d sequences.", runtime.engine, len(requests))
         rows.append(
             _rated(_apart(time_engine, checkpoint.pinned, runtime, requests, limit, work.in_turn))
         )
-    peers = list(_peers(checkpoint, chosen, requests, limit)) if work.in_turn else []
+    peers = list(_peers(checkpoint, chosen, requests, work))
     precision = max(rates.keys() - {"int8"}, key=rates.__getitem__)
     limit = 60 * work.baseline_minutes
     baseline = _rated(
@@ -74,6 +75,7 @@ def benchmark(
     )
 
     ceiling = max(rates.values()) / operations_per_token(checkpoint)
+    bandwidth = memory_bandwidth(chosen)
     return [
         {
             **row,
@@ -85,6 +87,9 @@ def benchmark(
             },
             "share_of_ceiling": row["tokens_per_second"] / ceiling,
             "ceiling_tokens_per_second": ceiling,
+            "share_of_bandwidth": row["weight_bytes_read"]
+            and row["weight_bytes_read"] / row["seconds"] / bandwidth,
+            "memory_gb_per_second": bandwidth / 1e9,
             "matrix_gops": {name: rate / 1e9 for name, rate in rates.items()},
             "workload": workload,
             **dict(zip(("rollouts", "cuts", "suffixes"), sizes, strict=True)),
@@ -99,6 +104,12 @@ def benchmark(
     ]
 
 
+def _runtimes(names: Iterable[str], device: str, precisions: Sequence[str]) -> Iterator[Runtime]:
+    for name in names:
+        for precision in precisions if precisions and name == "openvino" else [None]:
+            yield Runtime.checked({"engine": name, "device": device, "precision": precision})
+
+
 def _available(checkpoint: LocalCheckpoint, device: str, work: Workload) -> Iterator[str]:
     if obstacle := why_not_openvino(checkpoint, device):
         log.info("Leaving out openvino: %s.", obstacle)
@@ -111,9 +122,11 @@ def _available(checkpoint: LocalCheckpoint, device: str, work: Workload) -> Iter
 
 
 def _peers(
-    checkpoint: LocalCheckpoint, device: torch.device, requests: Sequence[Request], limit: float
+    checkpoint: LocalCheckpoint, device: torch.device, requests: Sequence[Request], work: Workload
 ) -> Iterator[Row]:
     """llama.cpp in each precision. Its better setting in the first serves for the others."""
+    if not work.peer_minutes:
+        return
     if obstacle := llamacpp.why_not_llamacpp(checkpoint):
         log.info("Leaving out llama.cpp: %s.", obstacle)
         return
@@ -121,9 +134,8 @@ def _peers(
     for precision in llamacpp.PRECISIONS:
         file = _apart(llamacpp.converted, checkpoint.pinned, precision)
         log.info("Timing llama.cpp in %s.", precision)
-        rows = {
-            s: _rated(llamacpp.time_llamacpp(file, s, device, requests, limit)) for s in settings
-        }
+        given = device, requests, 60 * work.peer_minutes, work.in_turn
+        rows = {s: _rated(llamacpp.time_llamacpp(file, s, *given)) for s in settings}
         settings = [max(rows, key=lambda setting: rows[setting]["tokens_per_second"])]
         yield rows[settings[0]]
 

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 BASELINE = "generate"
 WARM_UP = [Request(prompt_ids=(1, 2, 3), max_tokens=2, samples=(0, 1))]
+COUNTERS = ("reused_tokens", "weight_bytes_read")  # which some engines keep
 
 Row = dict[str, Any]
 
@@ -42,7 +43,7 @@ def time_engine(
     meter, device = Meter(), hardware.choose_device(runtime.device)
     with closing(open_engine(LocalCheckpoint.open(model), runtime)) as engine:
         generate(engine, WARM_UP)
-        before = getattr(engine, "reused_tokens", None)
+        before = {name: getattr(engine, name) for name in COUNTERS if hasattr(engine, name)}
         with watching_memory(device) as memory, stage(engine.info.name, len(requests), meter):
             started = time.perf_counter()
             batches = [[request] for request in requests] if in_turn else [requests]
@@ -51,12 +52,13 @@ def time_engine(
                 meter.count(tokens, work=tokens / request.max_tokens)
                 if (seconds := time.perf_counter() - started) > limit:
                     break
-        reused = getattr(engine, "reused_tokens", None)
+        counted = {name: getattr(engine, name) - count for name, count in before.items()}
         return {
             "engine": engine.info.name,
             "precision": engine.info.precision,
             "tuning": engine.info.tuning,
-            "reused_prompt_tokens": None if reused is None or before is None else reused - before,
+            "reused_prompt_tokens": counted.get("reused_tokens"),
+            "weight_bytes_read": counted.get("weight_bytes_read"),
             "tokens": meter.new_tokens,
             "seconds": seconds,
             **memory,
@@ -88,6 +90,7 @@ def time_baseline(
         "tuning": "",
         "batch_size": estimate.batch_size,
         "reused_prompt_tokens": 0,
+        "weight_bytes_read": None,
         "tokens": tokens,
         "seconds": seconds,
         **memory,

@@ -38,6 +38,7 @@ class Workload(ABC):
     # The rest of a benchmark's time goes to converting and loading.
     engine_minutes: float
     baseline_minutes: float
+    peer_minutes: float  # of generating, for each setting of llama.cpp
     times_every_engine: bool
     in_turn: ClassVar[bool] = False
 
@@ -121,6 +122,7 @@ WORKLOADS: dict[str, Workload] = {
         shapes={1e13: (16, 8, 8), 1e12: (1, 4, 8), 0: (1, 3, 4)},
         engine_minutes=9,
         baseline_minutes=6,
+        peer_minutes=0,
         times_every_engine=True,
     ),
     "thinking": Rescues(
@@ -130,6 +132,7 @@ WORKLOADS: dict[str, Workload] = {
         shapes={1e13: (16, 8, 8), 8e11: (2, 8, 6), 0: (1, 8, 8)},
         engine_minutes=14,
         baseline_minutes=2.5,
+        peer_minutes=2,
         times_every_engine=False,
     ),
     "lone": Lone(
@@ -138,6 +141,7 @@ WORKLOADS: dict[str, Workload] = {
         shapes={1e12: (4, 1, 1), 0: (1, 1, 1)},
         engine_minutes=8,
         baseline_minutes=1,
+        peer_minutes=8,
         times_every_engine=False,
     ),
 }

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
-from upturn.core.markdown import counted
+from upturn.core.markdown import counted, interval
 
 Outcome = dict[str, Any]
 
@@ -20,10 +20,6 @@ class Section:
 
 def points(delta: dict[str, float]) -> str:
     return f"{100 * delta['mean']:+.1f} [{100 * delta['low']:+.1f}, {100 * delta['high']:+.1f}]"
-
-
-def _interval(value: dict[str, float] | None) -> str:
-    return f"{value['mean']:.2f} [{value['low']:.2f}, {value['high']:.2f}]" if value else ""
 
 
 def title(outcome: Outcome) -> str:
@@ -97,7 +93,7 @@ def _head_to_head(outcome: Outcome) -> Section:
             _label(name, outcome["strategies"][name]),
             points(each["delta"]),
             f"{each['better']} and {each['worse']}",
-            _interval(each["token_ratio"]),
+            interval(each["token_ratio"]),
         ]
         for name, each in rivals.items()
     ]
@@ -188,8 +184,8 @@ def _gates(strategies: dict[str, Any]) -> Section:
     rows = [
         [
             name,
-            _interval(gate["auroc"]),
-            _interval(gate["within_question_auroc"]),
+            interval(gate["auroc"]),
+            interval(gate["within_question_auroc"]),
             gate["mixed_questions"],
             f"{gate['calibration_error']:.3f}",
         ]

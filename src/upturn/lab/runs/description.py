@@ -18,6 +18,7 @@ _FREE_SETTINGS = {
     "engine",
     "served_model",
     "engine_options",  # those that change samples are in the engine's tuning
+    "precision",  # the engine's own counts
     "overwrite",
     "device",
     "workers",

@@ -1,7 +1,7 @@
 """A study of the gate, as two tables."""
 
 from upturn.core.files import Json
-from upturn.core.markdown import table
+from upturn.core.markdown import interval, table
 
 _RANKING = ("auroc", "within_question_auroc")
 
@@ -10,15 +10,15 @@ def render(result: Json) -> str:
     gates = [
         [
             *(gate[name] for name in ("trained_on", "tested_on", "wrong")),
-            *(_interval(gate[name], ".2f") for name in _RANKING),
+            *(interval(gate[name], ".2f") for name in _RANKING),
             f"{gate['calibration_error']:.1%}" if gate["auroc"] else "",
-            *(_interval(gate[name], ".1%") for name in ("caught", "wrongly_cut")),
-            _interval(gate["auroc_added_to_free"], "+.2f"),
+            *(interval(gate[name], ".1%") for name in ("caught", "wrongly_cut")),
+            interval(gate["auroc_added_to_free"], "+.2f"),
         ]
         for gate in result["gates"]
     ]
     free = [
-        [row["signal"], row["tested_on"], *(_interval(row[name], ".2f") for name in _RANKING)]
+        [row["signal"], row["tested_on"], *(interval(row[name], ".2f") for name in _RANKING)]
         for row in result["free"]
     ]
     ranking = "AUROC", "Within a question"
@@ -35,7 +35,3 @@ def render(result: Json) -> str:
         table(["Free signal", "Tested on", *ranking], free),
     ]
     return "\n\n".join(parts) + "\n"
-
-
-def _interval(found: Json | None, style: str) -> str:
-    return "{mean:{0}} [{low:{0}}, {high:{0}}]".format(style, **found) if found else ""

@@ -1,9 +1,12 @@
 """From a file of responses to a folder of scores and figures."""
 
+import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
+
+import torch
 
 from upturn.answers.custom import grader_for
 from upturn.core.config import SMOL_ENCODER, Config
@@ -79,22 +82,8 @@ def judge_gate(
         )
         scores = {name: folds.gate_scores(name, features, config) for name in trainable}
         with folder.recording("records") as record:
-            places = iter(range(len(responses)))
-            for number, each in enumerate(rows, 1):
-                place = next(places) if each.answer else None
-                record(
-                    {
-                        "row": number,
-                        "question": each.question.id,
-                        "reasoner": each.reasoner,
-                        "correct": each.correct,
-                        "weight": each.weight,
-                        "fold": None if place is None else int(folds.numbers[place]),
-                        "scores": {
-                            n: 0.0 if place is None else s[place] for n, s in scores.items()
-                        },
-                    }
-                )
+            for row in _records(rows, folds, scores):
+                record(row)
         result = {
             "status": "success",
             **figures(responses, folds, scores, config.threshold),
@@ -107,16 +96,35 @@ def judge_gate(
                 "encoder_tokens": reader.tokens,
             },
             "config": settings,
-            "provenance": {
-                "data": {"name": file.name, "sha256": file_digest(file)},
-                "encoder": {**describe_checkpoint(files), "precision": encoder.precision},
-                "hardware": hardware.describe(device),
-                "software": software_versions(),
-                "work": meter.summary(),
-            },
+            "provenance": _provenance(file, encoder, device, meter),
         }
         write_whole(folder.path / "report.md", render(result))
         return folder.finish(result)
+
+
+def _records(rows: Sequence[Labelled], folds: Folds, scores: Json) -> Iterator[Json]:
+    places = itertools.count()  # among those with an answer
+    for number, each in enumerate(rows, 1):
+        place = next(places) if each.answer else None
+        yield {
+            "row": number,
+            "question": each.question.id,
+            "reasoner": each.reasoner,
+            "correct": each.correct,
+            "weight": each.weight,
+            "fold": None if place is None else int(folds.numbers[place]),
+            "scores": {name: 0.0 if place is None else own[place] for name, own in scores.items()},
+        }
+
+
+def _provenance(file: Path, encoder: Encoder, device: torch.device, meter: Meter) -> Json:
+    return {
+        "data": {"name": file.name, "sha256": file_digest(file)},
+        "encoder": {**describe_checkpoint(encoder.checkpoint), "precision": encoder.precision},
+        "hardware": hardware.describe(device),
+        "software": software_versions(),
+        "work": meter.summary(),
+    }
 
 
 def _trainable(responses: Sequence[Labelled], folds: Folds) -> list[str]:

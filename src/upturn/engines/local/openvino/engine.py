@@ -9,7 +9,7 @@ import torch
 from upturn.engines.local import hardware
 from upturn.engines.local.checkpoint import LocalCheckpoint
 from upturn.engines.local.openvino.blocks import BLOCK_TOKENS, BlockCache, Prefix, blocks_for
-from upturn.engines.local.openvino.export import converted
+from upturn.engines.local.openvino.export import converted, step_bytes
 from upturn.engines.local.openvino.guessing import guess
 from upturn.engines.local.openvino.steps import Draw, Span, Steps
 from upturn.engines.local.openvino.tuning import Tuning, tuning_for
@@ -63,11 +63,12 @@ class OpenVinoEngine(SteppedEngine):
         self._rows: list[Row] = []  # oldest first
         self._set_aside: list[Row] = []
         self._steps: Steps | None = None
+        self.weight_bytes_read = 0
         super().__init__(
             EngineInfo(
                 "openvino",
                 checkpoint.fingerprint,
-                "int8",
+                self._tuning.precision,
                 checkpoint.unstated_context,
                 tuning=self._tuning.label,
             )
@@ -78,8 +79,8 @@ class OpenVinoEngine(SteppedEngine):
         token_bytes = self._tuning.bytes_per_value * self._checkpoint.kv_values_per_token()
         fitting = hardware.kv_cache_bytes(torch.device("cpu")) // int(token_bytes * BLOCK_TOKENS)
         self._cache = BlockCache(min(fitting, MAX_ROWS * blocks_for(self._checkpoint.context)))
-        weight_bytes = (folder / "openvino_model.bin").stat().st_size
-        self._tokens_per_match = CACHE_SHARE_PER_MATCH * weight_bytes / token_bytes
+        self._step_bytes = step_bytes(self._checkpoint, folder)
+        self._tokens_per_match = CACHE_SHARE_PER_MATCH * self._step_bytes / token_bytes
         return Steps(folder, self._cache.capacity, self._tuning.properties())
 
     def _unload(self) -> None:
@@ -102,6 +103,7 @@ class OpenVinoEngine(SteppedEngine):
                 for row in spans
             ]
             drawn = self._steps.step(self._cache.take_copies(), list(spans.values()), draws)
+            self.weight_bytes_read += self._step_bytes
             for (row, span), tokens in zip(spans.items(), drawn, strict=True):
                 self._collect(row, span, tokens)
 

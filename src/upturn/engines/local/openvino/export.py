@@ -1,4 +1,4 @@
-"""Converts a checkpoint to OpenVINO int8, once, into the cache.
+"""Converts a checkpoint for OpenVINO, once, into the cache.
 
 The usual exporter pins an old transformers and installs a CUDA torch. We trace the model with
 the user's own transformers instead, in a child process that gives its memory back.
@@ -73,7 +73,7 @@ def converted(checkpoint: LocalCheckpoint, form: str = "int8") -> Path:
             return folder
         partial = folder.with_suffix(".partial")
         shutil.rmtree(partial, ignore_errors=True)
-        log.info("Converting %s to int8. This happens once.", checkpoint.name)
+        log.info("Converting %s for OpenVINO. This happens once.", checkpoint.name)
         settings = {"source": str(checkpoint.path), "target": str(partial), "form": form}
         try:
             with closing(Child(__name__, settings, tethered=True, quiet=True)) as child:
@@ -82,11 +82,18 @@ def converted(checkpoint: LocalCheckpoint, form: str = "int8") -> Path:
         except (MemoryError, RuntimeError) as error:
             shutil.rmtree(partial, ignore_errors=True)
             raise EngineError(
-                f"Converting {checkpoint.name} to int8 failed: {error}. "
+                f"Converting {checkpoint.name} for OpenVINO failed: {error}. "
                 "--engine transformers needs no conversion."
             ) from error
         partial.rename(folder)
     return folder
+
+
+def step_bytes(checkpoint: LocalCheckpoint, folder: Path) -> int:
+    """The weights that every step reads: all but the embedding table, unless that is tied."""
+    config, size = checkpoint.config, (folder / "openvino_model.bin").stat().st_size
+    is_shared = config.tie_word_embeddings and folder == _folder(checkpoint, "int8")
+    return size if is_shared else size - config.vocab_size * config.hidden_size
 
 
 def _trace(checkpoint: LocalCheckpoint) -> Any:
@@ -184,7 +191,10 @@ def _export(_: object, source: str, target: str, form: str) -> Iterator[str | No
     import nncf
     import openvino
 
-    from upturn.engines.local.openvino.products import use_int8_products
+    from upturn.engines.local.openvino.products import (
+        look_up_before_unpacking,
+        use_rotated_products,
+    )
 
     checkpoint = LocalCheckpoint.open(source)
     yield "step 1 of 3, tracing the model"
@@ -193,7 +203,7 @@ def _export(_: object, source: str, target: str, form: str) -> Iterator[str | No
     yield "step 2 of 3, quantizing its weights"
     done = None
     if form != "int8":
-        shares = use_int8_products(model, as_convolutions=form == "convolutions")
+        shares = use_rotated_products(model, "convolutions" in form, "int4" in form)
         for tenths, _ in itertools.groupby(shares, lambda share: int(10 * share)):
             yield f"step 2 of 3, {tenths / 10:.0%} of its layers are done"
         # That leaves only the embedding table to compress.
@@ -201,6 +211,8 @@ def _export(_: object, source: str, target: str, form: str) -> Iterator[str | No
     model = nncf.compress_weights(
         model, mode=nncf.CompressWeightsMode.INT8_ASYM, ignored_scope=done
     )
+    if form != "int8":
+        look_up_before_unpacking(model)
     yield "step 3 of 3, saving it"
     checkpoint.config.save_pretrained(target)
     openvino.save_model(model, Path(target, "openvino_model.xml"), compress_to_fp16=False)

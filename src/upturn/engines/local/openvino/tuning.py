@@ -1,10 +1,11 @@
 """The settings that decide an OpenVINO model's arithmetic, and so its samples."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
 
+from upturn.core.config import Precision
 from upturn.engines.local.checkpoint import LocalCheckpoint
 
 
@@ -14,13 +15,14 @@ class Tuning:
     # where the processor has VNNI. "rotated" makes every product int8 on any processor.
     products: Literal["int8", "rotated"] = "int8"
     keys_and_values: Literal["u8", "f16"] = "u8"
+    precision: Precision = "int8"  # int4 needs rotated products
 
     @property
     def label(self) -> str:
-        """For provenance and the store's keys. The plain settings have none, as ever."""
+        """For provenance and the store's keys, beside the precision. Plain settings have none."""
         if self == Tuning():
             return ""
-        return " ".join(f"{name}={value}" for name, value in asdict(self).items())
+        return f"products={self.products} keys_and_values={self.keys_and_values}"
 
     @property
     def form(self) -> str:
@@ -31,7 +33,8 @@ class Tuning:
         processor: with AMX, which always comes with VNNI, it gives wrong results.
         """
         has_vnni = torch.cpu._is_vnni_supported()
-        return "convolutions" if self.products == "rotated" and not has_vnni else self.products
+        form = "convolutions" if self.products == "rotated" and not has_vnni else self.products
+        return f"{form}-int4" if self.precision == "int4" else form
 
     @property
     def bytes_per_value(self) -> float:
@@ -40,7 +43,7 @@ class Tuning:
 
     def properties(self) -> dict[str, Any]:
         properties = {
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": "64",
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": "128" if self.precision == "int4" else "64",
             "KV_CACHE_PRECISION": self.keys_and_values,
             "ENABLE_CPU_PINNING": False,  # the encoder and the grader share these cores
         }
@@ -55,5 +58,7 @@ class Tuning:
 _TUNED = {"smollm3": Tuning("rotated")}
 
 
-def tuning_for(checkpoint: LocalCheckpoint) -> Tuning:
+def tuning_for(checkpoint: LocalCheckpoint, precision: str | None = None) -> Tuning:
+    if precision == "int4":
+        return Tuning("rotated", precision="int4")
     return _TUNED.get(checkpoint.config.model_type, Tuning())
