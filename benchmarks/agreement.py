@@ -3,8 +3,8 @@
     python benchmarks/agreement.py math100.jsonl results/math500/calibration.jsonl int8 int4 Q4_0
 
 The traces are those of the `thinking` calibration, from its archive. The reference is transformers
-in float32. `int8` and `int4` go through the openvino engine's graph and KV cache. `Q4_0` is the
-reference with every matrix rounded as llama.cpp stores it, which spares it llama.cpp's other errors.
+in float32. `int8` and `int4` go through the openvino engine. `Q4_0` is the reference with every
+matrix rounded as llama.cpp stores it, which spares it the rounding of activations.
 """
 
 import argparse

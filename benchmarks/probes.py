@@ -35,11 +35,12 @@ def timed(threshold, questions, args):
             corrector.backend.engine,
         )
         generate(engine, [reasoner.request(reasoner.prompt_ids(text), [0]) for text in questions])
-        started = time.perf_counter()
+        started, read = time.perf_counter(), getattr(engine, "read_tokens", None)
         responses = corrector.ask_many(questions)
         return {
             "seconds": time.perf_counter() - started,
             "trace_tokens": sum(r.usage.generated_tokens - r.usage.probe_tokens for r in responses),
+            "read_tokens": read and engine.read_tokens - read,
             "probes": sum(len(each.probes) for each in responses),
             "probe_tokens": sum(each.usage.probe_tokens for each in responses),
         }

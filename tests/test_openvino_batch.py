@@ -155,6 +155,23 @@ def test_probes_of_many_open_traces_in_a_full_cache_read_only_their_own_words(op
     assert model.computed <= 7 * (40 + 150) + probes * (1 + 3)
 
 
+def test_a_probe_of_a_finished_trace_does_not_wait_until_its_prefix_is_lost(opened):
+    trace, ended = Request(text(40), 100, sampling=SAMPLING), []
+    with opened(30)[0] as engine:
+        [[whole]] = generate(engine, [trace])
+        probe = Request((*trace.prompt_ids, *whole.token_ids[:90], 9, 9), 3, urgent=True)
+
+        def on_long(chunk):
+            if not ended and not probed:
+                probed.append(engine.submit(probe, ended.append))
+            if chunk.finish_reason:
+                done.put(len(ended))
+
+        probed, done = [], queue.SimpleQueue()
+        engine.submit(Request((8,), 900), on_long)  # it is promised all but one block
+        assert done.get(timeout=60) == 3 and engine.read_tokens == 40 + 1 + 2
+
+
 def test_a_short_request_ends_while_a_long_prompt_is_being_read(opened):
     requests = [Request(text(2000), 1), Request(text(5, 1), 3, urgent=True)]
     with opened(100, STEP_TOKENS=16)[0] as engine:

@@ -25,9 +25,11 @@ CHEAP_TOKENS = 4
 CACHE_SHARE_PER_MATCH = 1 / 50
 LOOKAHEAD_PROMPTS = 256
 # Most samples end far short of a long budget, so each is promised only this much more room. If
-# too many outgrow that, the youngest are set aside.
-GROWTH_TOKENS = 1024
-PROBE_BLOCKS = 4  # an urgent prompt that needs no more than these borrows its trace's room
+# too many outgrow that, the youngest are set aside and read again, which costs more than the larger
+# batch gained. It is about the length of a small model's thinking.
+GROWTH_TOKENS = 2048
+# An urgent prompt with no more than this to read waits for nothing, or its prefix might be lost.
+PROBE_TOKENS = 128
 
 
 @dataclass(eq=False)
@@ -64,6 +66,7 @@ class OpenVinoEngine(SteppedEngine):
         self._set_aside: list[Row] = []
         self._steps: Steps | None = None
         self.weight_bytes_read = 0
+        self.read_tokens = 0  # of prompts, and again of samples that were set aside
         super().__init__(
             EngineInfo(
                 "openvino",
@@ -165,11 +168,16 @@ class OpenVinoEngine(SteppedEngine):
             and sum(other.unread for other in self._rows) < STEP_TOKENS
             and self._cache.cost(found, row.promised_tokens) + promised <= self._cache.room
         )
-        lent = min(PROBE_BLOCKS, self._cache.room) if request.urgent else 0
-        if self._rows and not fits and self._cache.cost(found, size) > lent:
+        borrows = (
+            request.urgent
+            and size - found.length <= PROBE_TOKENS
+            and self._cache.cost(found, size) <= self._cache.room
+        )
+        if self._rows and not (fits or borrows):
             return False
         row.prefix = self._cache.hold(found, size)
         self._rows.append(row)
+        self.read_tokens += row.unread
         return True
 
     def _spans(self) -> dict[Row, Span]:
