@@ -85,9 +85,8 @@ def test_int4_is_near_the_model_keeps_its_samples_apart_and_stays_with_its_calib
             usual.info, Request(PROMPT, 1)
         )
     card = {"recipe": {"model": str(folder)}, "calibration": None, "seen_questions": []}
-    for fitted, given, used in [("int4", None, "int4"), ("int4", "int8", "int8")]:
-        training = {"job": {"precision": f"{fitted} {low.info.tuning}"}}
-        SavedCalibration(**card, training=training).save(tmp_path)
+    SavedCalibration(**card, training={"job": {"precision": "int4"}}).save(tmp_path)
+    for given, used in [(None, "int4"), ("int8", "int8")]:
         with Corrector.from_pretrained(tmp_path, device="cpu", precision=given) as corrector:
             assert corrector.backend.engine.info.precision == used
     with Corrector.from_pretrained(tmp_path, engine="transformers") as corrector:

@@ -61,7 +61,7 @@ class SavedCalibration(Settings):
 
     @property
     def precision(self) -> str | None:
-        return self.training.get("job", {}).get("precision", "").partition(" ")[0] or None
+        return self.training.get("job", {}).get("precision")
 
     @property
     def fingerprint(self) -> str:

@@ -57,6 +57,7 @@ def calibrate(
             **backend.recipe.model_dump(mode="json", include=set(ASKING)),
             "thinking_budget": config.thinking_budget,
             "engine": backend.source.info.identity,
+            "precision": config.precision,
             "questions": read.provenance["sha256"],
             "columns": read.provenance["columns"],
             "number_of_questions": len(questions),
