@@ -113,6 +113,11 @@ def test_the_time_limit_holds_in_a_worker_thread_and_grading_goes_on(verify, cap
         ("(5, 1)", r"\begin{pmatrix} 5 \\ 1 \\ 0 \end{pmatrix}", False),
         ("(5, 1)", r"\begin{pmatrix} 5 & 0 \\ 1 & 0 \end{pmatrix}", False),
         ("\\text{yes}", "Yes", True),
+        (r"12^{\text{th}}", "12", True),
+        (r"12^\text{th}\text{ grade}", "12", True),
+        ("2", "2nd", True),
+        ("3rd", "2nd", False),
+        ("n^{th}", "n", False),
     ],
 )
 def test_other_spellings(verify, answer, gold, same):

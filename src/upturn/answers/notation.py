@@ -27,6 +27,9 @@ _VULGAR = re.compile("[¼-¾⅐-⅞]")
 _BARE_FUNCTION = re.compile(rf"(?<![\\A-Za-z])(?:(?:np|math)\.)?({FUNCTIONS})(?![A-Za-z])")
 _TAKES_GROUP = re.compile(r"(\\sqrt(?:\[\d\])?|\^)\s*(?:\(|(-?\d+(?:\.\d+)?))")
 _GROUPED = re.compile(r"^-?\d{1,3}([,'\s])\d{3}(?:\1\d{3})*(?=(?:\.\d+)?(?:$|\s*[^\d\s,]))")
+_ORDINAL = re.compile(
+    r"^(\d+)\^?(\{)?(\\(?:text|mathrm)\{)?(?:st|nd|rd|th)(?(3)\})(?(2)\})(?=$|\s|\\text)"
+)
 _TIMES_X = re.compile(r"(?<=\d) ?[xX] ?(?=10\^)|(?<=\d) x (?=\d)")
 _MIXED_NUMBER = re.compile(r"(?<![\w.^])(\d+) (\d+)/(\d+)")
 _COLUMN = re.compile(r"\\begin\{([pb]matrix)\}((?:(?!\\begin)[^&])*)\\end\{\1\}")
@@ -41,6 +44,7 @@ def plain(text: str) -> str:
         text = _VULGAR.sub(lambda part: r"\frac{%s}{%s}" % _halves(part[0]), text)  # noqa: UP031
         text = unicodedata.normalize("NFKC", text).translate(_SIGNS)
     text = _SPACE.sub(" ", _DECORATION.sub("", _TIGHT_COMMA.sub(",", text.strip())))
+    text = _ORDINAL.sub(r"\1", text)
     text = _MIXED_NUMBER.sub(r"\1\\frac{\2}{\3}", _TIMES_X.sub(r"\\times ", text))
     text = text.replace("./", "/").replace("**", "^").replace("<=", r"\le ").replace(">=", r"\ge ")
     text = _braced(text.replace("\\%", "%").replace("\0", "\\\\")).strip().removesuffix(".")
