@@ -142,7 +142,8 @@ def _head_to_head(ours: _Tally, theirs: _Tally) -> dict[str, Any]:
 
 def _strategy(name: str, tally: _Tally, points: dict[str, Point], seeds: int) -> dict[str, Any]:
     def per_seed(counts: Counter[str], keys: Iterable[str]) -> dict[str, float]:
-        return {key: counts[key] if seeds == 1 else counts[key] / seeds for key in keys}
+        # The plus makes a number of a lone True or False, which a Counter keeps as it came.
+        return {key: +counts[key] if seeds == 1 else counts[key] / seeds for key in keys}
 
     own, base = points[name].accuracies, points["base"].accuracies
     gains = [value - base[question] for question, value in own.items()]
