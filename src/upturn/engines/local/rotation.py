@@ -15,8 +15,8 @@ BLOCK = 128
 # Without VNNI, two products are summed in 16 bits, which larger weights would overflow in silence.
 # Every processor gets the same weights, so that their samples can share the store.
 WEIGHT_PEAK = 64
-# The level that a block's largest weight would take. It is clipped to 8, for finer steps.
-INT4_REACH = 8.5
+# Rotated weights are close to normal, for which this step, in standard deviations, errs least.
+INT4_STEP = 0.34
 
 
 def rotation(width: int) -> np.ndarray:
@@ -29,24 +29,22 @@ def rotation(width: int) -> np.ndarray:
 
 def rotated_int8(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Weights (N, K) to rotated int8 ones (N, K) and their scales (N, 1)."""
-    rotated = _rotated_blocks(weight).reshape(weight.shape)
+    rotated = _rotated(weight)
     scales = np.maximum(np.abs(rotated).max(1, keepdims=True), 1e-12) / WEIGHT_PEAK
     rotated /= scales
     return np.rint(rotated, out=rotated).astype(np.int8), scales
 
 
 def rotated_int4(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Weights (N, K) to rotated ones from -8 to 7 (N, K / b, b), and their scales (N, K / b, 1).
+    """As `rotated_int8`, from -8 to 7.
 
-    A scale's sign gives the extra level to the side of its block's largest weight.
+    A scale for each block would err a sixth less, and make OpenVINO's product half as slow again.
     """
-    blocks = _rotated_blocks(weight)
-    peaks = np.take_along_axis(blocks, np.abs(blocks).argmax(1)[:, None], 1)
-    scales = np.where(peaks == 0, 1, peaks / -INT4_REACH)
-    levels = np.rint(blocks / scales).clip(-8, 7).astype(np.int8)
-    return levels.reshape(len(weight), -1, blocks.shape[1]), scales.reshape(len(weight), -1, 1)
+    rotated = _rotated(weight)
+    scales = INT4_STEP * np.sqrt(np.maximum(np.square(rotated).mean(1, keepdims=True), 1e-24))
+    return np.rint(rotated / scales).clip(-8, 7).astype(np.int8), scales
 
 
-def _rotated_blocks(weight: np.ndarray) -> np.ndarray:
+def _rotated(weight: np.ndarray) -> np.ndarray:
     turn = rotation(weight.shape[1])
-    return weight.reshape(-1, len(turn)) @ turn
+    return (weight.reshape(-1, len(turn)) @ turn).reshape(weight.shape)

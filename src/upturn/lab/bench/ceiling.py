@@ -29,9 +29,12 @@ def matrix_rates(device: torch.device) -> dict[str, float]:
 
 
 def memory_bandwidth(device: torch.device) -> float:
-    """Bytes a second, when a matrix that no cache can hold is read for a single token."""
-    weights, token = torch.ones(2**17, INNER, device=device), torch.ones(1, INNER, device=device)
-    return weights.nbytes / _least_seconds(lambda x: torch.nn.functional.linear(x, weights), token)
+    """Bytes a second, when numbers that no cache can hold are summed.
+
+    A product would understate it, since torch's is slower than memory on some processors.
+    """
+    numbers = torch.rand(2**17, INNER, device=device)
+    return numbers.nbytes / _least_seconds(lambda each: each.sum().view(1, 1), numbers)
 
 
 def operations_per_token(checkpoint: LocalCheckpoint) -> int:

@@ -133,9 +133,9 @@ def _packed(levels: np.ndarray, scales: np.ndarray) -> Any:
         openvino.Tensor(openvino.Type.u4, levels.shape),
     )
     pairs.data[:] = unsigned[::2] | unsigned[1::2] << 4
-    middle = ops.convert(ops.constant(np.full((1, 1, 1), 8, np.uint8)), "f32")
+    middle = ops.convert(ops.constant(np.full((1, 1), 8, np.uint8)), "f32")
     signed = ops.subtract(ops.convert(ops.constant(pairs), "f32"), middle)
-    return ops.reshape(ops.multiply(signed, ops.constant(scales)), [len(levels), -1], False)
+    return ops.multiply(signed, ops.constant(scales))
 
 
 def _dequantized(weights: np.ndarray, scales: np.ndarray) -> Any:

@@ -43,7 +43,7 @@ class Tuning:
 
     def properties(self) -> dict[str, Any]:
         properties = {
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": "128" if self.precision == "int4" else "64",
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": "256" if self.precision == "int4" else "64",
             "KV_CACHE_PRECISION": self.keys_and_values,
             "ENABLE_CPU_PINNING": False,  # the encoder and the grader share these cores
         }
