@@ -11,16 +11,14 @@ from upturn.engines.local.checkpoint import LocalCheckpoint
 from upturn.engines.local.openvino.blocks import BLOCK_TOKENS, BlockCache, Prefix, blocks_for
 from upturn.engines.local.openvino.export import converted, step_bytes
 from upturn.engines.local.openvino.guessing import guess
-from upturn.engines.local.openvino.steps import Draw, Span, Steps
+from upturn.engines.local.openvino.steps import CHEAP_TOKENS, Draw, Span, Steps
 from upturn.engines.local.openvino.tuning import Tuning, tuning_for
 from upturn.engines.local.stepped import Job, SteppedEngine, is_urgent, outgrown
 from upturn.engines.protocol import Chunk, EngineInfo, shared_length
 
 MAX_ROWS = 128
 STEP_TOKENS = 512  # prompt and generated tokens in one step; more is no faster
-# Up to here a step's time goes on reading the weights, so guesses that fill it cost little.
-CHEAP_TOKENS = 4
-# But to attend from several tokens, OpenVINO first unpacks the sequence's whole cache. So a guess
+# To attend from several tokens, OpenVINO first unpacks the sequence's whole cache. So a guess
 # needs a match one token longer each time that the cache grows by this share of the weights.
 CACHE_SHARE_PER_MATCH = 1 / 50
 LOOKAHEAD_PROMPTS = 256

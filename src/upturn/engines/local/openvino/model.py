@@ -10,7 +10,7 @@ from openvino import opset13 as ops
 from openvino._offline_transformations import paged_attention_transformation
 
 from upturn.core.files import Json
-from upturn.engines.local.openvino.steps import Span
+from upturn.engines.local.openvino.steps import CHEAP_TOKENS, Span
 
 SAMPLED = "sampled_tokens_indices"
 
@@ -35,6 +35,9 @@ class PagedModel:
             graph.validate_nodes_and_infer_types()
         compiled = core.compile_model(graph, "CPU", properties)
         self._request = compiled.create_infer_request()
+        # OpenVINO plans each layer again when a step's size changes, so small steps are padded.
+        self._padding = [Span([0], 0, [num_blocks + i]) for i in range(CHEAP_TOKENS - 1)]
+        num_blocks += len(self._padding)
         self._types = {}
         self._caches = []  # keys and values by layer, each (blocks, H, tokens and scales, D)
         for port in compiled.inputs:
@@ -54,6 +57,10 @@ class PagedModel:
 
     def logits(self, spans: Sequence[Span]) -> list[np.ndarray]:
         """For each span, (1 + guessed, V). The next call writes over them."""
+        missing = max(0, CHEAP_TOKENS - sum(len(span.token_ids) for span in spans))
+        return self._logits([*spans, *self._padding[:missing]])[: len(spans)]
+
+    def _logits(self, spans: Sequence[Span]) -> list[np.ndarray]:
         begins = np.cumsum([0, *(len(span.token_ids) for span in spans)])
         counts = [1 + span.guessed for span in spans]
         inputs = {

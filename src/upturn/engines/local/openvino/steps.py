@@ -15,6 +15,9 @@ from upturn.core.files import Json
 from upturn.engines.local.openvino.sampling import draw
 from upturn.engines.protocol import Sampling
 
+# Up to here a step's time goes on reading the weights, so guesses that fill it cost little.
+CHEAP_TOKENS = 4
+
 
 class Span(NamedTuple):
     """The tokens of one sequence that a step computes."""
