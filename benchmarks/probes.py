@@ -5,6 +5,9 @@
 
 No trace is stopped. Each side has an engine of its own, and reads its prompts once before the
 clock starts, so that neither finds more in a cache than the other.
+
+One trace alone would differ between the sides, since a probe changes how its steps are rounded.
+So there the figure is the time that it waits for probes, which is the most that they can add.
 """
 
 import argparse
@@ -22,11 +25,18 @@ from upturn.strategies.until_sure import UntilSure
 
 def timed(threshold, questions, args):
     settings = {"engine": args.engine, "precision": args.precision, "short_answer": True}
-    strategy = UntilSure(threshold, args.tokens)
+    strategy, waits = UntilSure(threshold, args.tokens), []
 
     def thinking_only(episode):
         """With no reply after the budget, which would dilute the probes' share."""
-        episode.wind_up = lambda trace, _: trace
+        open_probe = episode.open_probe
+
+        def timed_probe(trace):
+            started, probe = time.perf_counter(), open_probe(trace)
+            waits.append(time.perf_counter() - started)
+            return probe
+
+        episode.wind_up, episode.open_probe = lambda trace, _: trace, timed_probe
         return strategy(episode)
 
     with Corrector.for_model(args.model, thinking_only, **settings) as corrector:
@@ -39,6 +49,7 @@ def timed(threshold, questions, args):
         responses = corrector.ask_many(questions)
         return {
             "seconds": time.perf_counter() - started,
+            "probe_seconds": sum(waits),
             "trace_tokens": sum(r.usage.generated_tokens - r.usage.probe_tokens for r in responses),
             "read_tokens": read and engine.read_tokens - read,
             "probes": sum(len(each.probes) for each in responses),
@@ -58,9 +69,14 @@ def main():
     log_to_stderr()
 
     questions = [each.text for each in read_questions(args.data).questions[: args.rows]]
-    sides = {"probed": timed(math.inf, questions, args), "plain": timed(None, questions, args)}
-    with_probes, without = (side["seconds"] / side["trace_tokens"] for side in sides.values())
-    print(json.dumps({**sides, "added_share": with_probes / without - 1}))
+    probed = timed(math.inf, questions, args)
+    if args.rows == 1:
+        plain = {**probed, "seconds": probed["seconds"] - probed["probe_seconds"]}
+    else:
+        plain = timed(None, questions, args)
+    with_probes, without = (side["seconds"] / side["trace_tokens"] for side in (probed, plain))
+    summary = {**probed, "seconds_without": plain["seconds"]}
+    print(json.dumps({**summary, "added_share": with_probes / without - 1}))
 
 
 if __name__ == "__main__":
