@@ -71,12 +71,12 @@ def main():
     questions = [each.text for each in read_questions(args.data).questions[: args.rows]]
     probed = timed(math.inf, questions, args)
     if args.rows == 1:
-        plain = {**probed, "seconds": probed["seconds"] - probed["probe_seconds"]}
+        plain, ratio = None, probed["seconds"] / (probed["seconds"] - probed["probe_seconds"])
     else:
         plain = timed(None, questions, args)
-    with_probes, without = (side["seconds"] / side["trace_tokens"] for side in (probed, plain))
-    summary = {**probed, "seconds_without": plain["seconds"]}
-    print(json.dumps({**summary, "added_share": with_probes / without - 1}))
+        with_probes, without = (side["seconds"] / side["trace_tokens"] for side in (probed, plain))
+        ratio = with_probes / without
+    print(json.dumps({"probed": probed, "plain": plain, "added_share": ratio - 1}))
 
 
 if __name__ == "__main__":

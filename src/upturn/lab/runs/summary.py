@@ -56,7 +56,7 @@ class _Tally:
             if record["original_finish_reason"] == "length":
                 kind = "truncated"
             self.first[kind].update(
-                responses=1, corrections=record["corrected"], right=record["correct"]
+                responses=1, corrections=int(record["corrected"]), right=int(record["correct"])
             )
             self.actions.update([record["action"]] if record["action"] else [])
         answered = [
@@ -142,8 +142,7 @@ def _head_to_head(ours: _Tally, theirs: _Tally) -> dict[str, Any]:
 
 def _strategy(name: str, tally: _Tally, points: dict[str, Point], seeds: int) -> dict[str, Any]:
     def per_seed(counts: Counter[str], keys: Iterable[str]) -> dict[str, float]:
-        # The plus makes a number of a lone True or False, which a Counter keeps as it came.
-        return {key: +counts[key] if seeds == 1 else counts[key] / seeds for key in keys}
+        return {key: counts[key] if seeds == 1 else counts[key] / seeds for key in keys}
 
     own, base = points[name].accuracies, points["base"].accuracies
     gains = [value - base[question] for question, value in own.items()]
