@@ -1,24 +1,22 @@
 r"""Whether thinking could stop as soon as the model is sure of its tool call.
 
     python benchmarks/call_probes.py requests/ http://127.0.0.1:8080 --rows validation \
-        --output results/rescue/probes.jsonl
+        --replies replies.jsonl --output probes.jsonl
 
-The upstream is llama.cpp, with a template that writes `<tool_call>`. Each request thinks to its
-end. A probe then closes a beginning of that thinking, and takes the likeliest reply. The output has
-no text, and the same command goes on from it.
+`--replies` is from `rescue.py --arm alone`. Those that were cut off go on, to full thinking. A
+probe closes a beginning of the thinking, and takes the likeliest reply. The output has no text, and
+the same command goes on from it.
 """
 
 import argparse
 import json
 import operator
-import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
-import httpx
-from rescue import SAMPLING, chosen_rows, tool_requests
+from rescue import after_thinking, ask, body_of, chosen_rows, lines, outcome_of, tool_requests
 
 from upturn.core.episode import Probe
 from upturn.core.files import JsonLines
@@ -27,62 +25,82 @@ from upturn.lab.statistics import mean_interval, ratio_interval
 from upturn.strategies.evidence import Evidence
 from upturn.strategies.thresholds import THRESHOLDS
 
-PLACES = (48, 96, 192, 384, 768, 1536)
-MAX_TOKENS, CALL_TOKENS = 3072, 96
+PLACES = (48, 96, 192, 384, 768)
+FULL_TOKENS, CALL_TOKENS = 1536, 128
 
 
-def call_in(reply):
-    """In one spelling, or None."""
+def call_in(message):
+    """A name for its one whole call, however that is spelled, or None."""
     with suppress(ValueError):
-        [call] = re.findall(r"<tool_call>(.*?)</tool_call>", reply, re.S)
-        return json.dumps(json.loads(call), sort_keys=True)
+        [call] = (each["function"] for each in message.get("tool_calls") or ())
+        spelled = json.dumps([call["name"], json.loads(call["arguments"])], sort_keys=True)
+        return digest(spelled)[:8]
 
 
-def watch(upstream, name, fields, is_right):
-    def ask(route, **body):
-        return httpx.post(f"{upstream}/{route}", json=body, timeout=None).raise_for_status().json()
+def in_full(upstream, request, alone):
+    name, fields, is_right = request
+    if not alone["cut_off"] or alone["tokens"] >= FULL_TOKENS:
+        return alone
+    thinking = alone["message"]["reasoning_content"]
+    spent = len(ask(upstream, "tokenize", content=thinking)["tokens"])
+    body = body_of(name, after_thinking(fields, thinking), FULL_TOKENS - spent)
+    if alone["empty"]:  # the thinking may not have ended
+        body["messages"][-1]["reasoning_content"] = thinking
+        body["continue_final_message"] = "reasoning_content"
+    reply = ask(upstream, "v1/chat/completions", **body)
+    outcome, message = outcome_of(reply, is_right), reply["choices"][0]["message"]
+    return outcome | {"tokens": spent + outcome["tokens"], "message": message}
 
-    def tokens(text):
-        return ask("tokenize", content=text, parse_special=True)["tokens"]
 
-    def graded(call):
-        stated = json.loads(call or "{}")
-        function = {"name": stated.get("name"), "arguments": json.dumps(stated.get("arguments"))}
-        return is_right({"tool_calls": [{"function": function}]})
-
-    prompt, [closing_id] = tokens(ask("apply-template", **fields)["prompt"]), tokens("</think>")
-    options = {"return_tokens": True, "seed": int(digest(name)[:7], 16), **SAMPLING}
-    ids = ask("completion", prompt=prompt, n_predict=MAX_TOKENS, **options)["tokens"]
-    thinking = ids.index(closing_id) if closing_id in ids else len(ids)
-    final = call_in(ask("detokenize", tokens=ids[thinking:])["content"])
-    evidence, probes = Evidence(operator.eq), []
-    for place in (each for each in PLACES if each < thinking):
-        closed = prompt + ids[:place] + tokens("\n</think>\n\n")
-        options = {"return_tokens": True, "n_probs": 1, "temperature": 0}
-        reply = ask("completion", prompt=closed, n_predict=CALL_TOKENS, **options)
-        call = call_in(ask("detokenize", tokens=reply["tokens"])["content"])
-        logprobs = tuple(each["logprob"] for each in reply["completion_probabilities"])
-        total = evidence.add(
-            Probe(SimpleNamespace(answer=call), logprobs, "", len(reply["tokens"]))
+def watch(upstream, request, alone):
+    name, fields, is_right = request
+    alone = in_full(upstream, request, alone)
+    thinking = alone["message"].get("reasoning_content", "")
+    ids, probes = ask(upstream, "tokenize", content=thinking)["tokens"], []
+    for place in (each for each in PLACES if each < len(ids)):
+        begun = ask(upstream, "detokenize", tokens=ids[:place])["content"]
+        options = {"max_tokens": CALL_TOKENS, "temperature": 0, "logprobs": True, "top_logprobs": 1}
+        reply = ask(upstream, "v1/chat/completions", **after_thinking(fields, begun), **options)
+        [choice] = reply["choices"]
+        scored = choice["logprobs"]["content"]
+        # The model is never sure of the markup, which says nothing of the call.
+        opened = next((i for i, each in enumerate(scored) if "{" in each["token"]), 0)
+        closed = max((i for i, each in enumerate(scored) if "}" in each["token"]), default=0)
+        probes.append(
+            {
+                "place": place,
+                "tokens": reply["usage"]["completion_tokens"],
+                "call": call_in(choice["message"]),
+                "logprob": round(sum(each["logprob"] for each in scored[opened : closed + 1]), 6),
+                "right": is_right(choice["message"]),
+            }
         )
-        outcome = {"changed": call != final, "right": graded(call)}
-        probes.append({"evidence": total, "tokens": place + evidence.spent, **outcome})
-    # A probe that stops the thinking is the reply. One that does not is spent for nothing.
-    unstopped = {"tokens": len(ids) + evidence.spent, "changed": False, "right": graded(final)}
-    return {"id": name, "full_tokens": len(ids), "unstopped": unstopped, "probes": probes}
+    full = {"call": call_in(alone["message"]), "right": alone["right"], "tokens": alone["tokens"]}
+    return {"id": name, **full, "probes": probes}
+
+
+def end_of(row, threshold):
+    """A probe that stops the thinking is the reply. One that does not is spent for nothing."""
+    evidence = Evidence(operator.eq)
+    for probe in row["probes"]:
+        said = Probe(
+            SimpleNamespace(answer=probe["call"]), (probe["logprob"],), "", probe["tokens"]
+        )
+        if evidence.add(said) >= threshold:
+            return probe | {"tokens": probe["place"] + evidence.spent, "stopped": True}
+    return row | {"tokens": row["tokens"] + evidence.spent, "stopped": False}
 
 
 def report(rows):
     for threshold in THRESHOLDS[::4]:
-        ends = [
-            next((p for p in row["probes"] if p["evidence"] >= threshold), row["unstopped"])
-            for row in rows
-        ]
-        gains = [e["right"] - row["unstopped"]["right"] for e, row in zip(ends, rows, strict=True)]
+        ends = [(end_of(row, threshold), row) for row in rows]
         figures = {
-            "changed": mean_interval([end["changed"] for end in ends], (0, 1)),
-            "gain": mean_interval(gains, (-1, 1)),
-            "tokens": ratio_interval([e["tokens"] for e in ends], [r["full_tokens"] for r in rows]),
+            "stopped": sum(end["stopped"] for end, _ in ends),
+            "changed": mean_interval([end["call"] != row["call"] for end, row in ends], (0, 1)),
+            "gain": mean_interval([end["right"] - row["right"] for end, row in ends], (-1, 1)),
+            "tokens": ratio_interval(
+                [end["tokens"] for end, _ in ends], [r["tokens"] for r in rows]
+            ),
         }
         print(json.dumps({"threshold": threshold, "requests": len(rows), **figures}))
 
@@ -92,17 +110,20 @@ def main():
     parser.add_argument("requests", type=Path)
     parser.add_argument("upstream")
     parser.add_argument("--rows", choices=["validation", "test"], required=True)
+    parser.add_argument("--replies", type=Path, help="needed for rows that the output lacks")
     parser.add_argument("--first", type=int, help="only so many rows")
     parser.add_argument("--at-once", type=int, default=4)
     parser.add_argument("--output", type=Path, required=True)
     args = parser.parse_args()
     chosen = chosen_rows(tool_requests(args.requests), "tools", args.rows)[: args.first]
+    replies = lines(args.replies) if args.replies else ()
+    alone = {row["id"]: row for row in replies if row["arm"] == "alone"}
 
     def row_of(request):
-        if request[0] not in known:
-            known[request[0]] = watch(args.upstream, *request)
-            output.append(known[request[0]])
-        return known[request[0]]
+        if (name := request[0]) not in known:
+            known[name] = watch(args.upstream, request, alone[name])
+            output.append(known[name])
+        return known[name]
 
     with closing(JsonLines(args.output)) as output, ThreadPoolExecutor(args.at_once) as pool:
         known = {row["id"]: row for row in map(json.loads, output.lines(b'{"id": '))}

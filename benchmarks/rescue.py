@@ -111,9 +111,42 @@ def passes(program):
     return False
 
 
+def requests_of(kind, folder):
+    if kind == "tools":
+        return tool_requests(folder)
+    assert passes("pass"), f"Cannot confine a program with {CONFINED}."
+    return code_requests(folder)
+
+
 def chosen_rows(requests, kind, rows):
     ordered, size = sorted(requests, key=lambda each: digest(each[0])), TEST_ROWS[kind]
     return ordered[:size] if rows == "test" else ordered[size:][:VALIDATION_ROWS]
+
+
+def ask(server, route, **body):
+    return httpx.post(f"{server}/{route}", json=body, timeout=None).raise_for_status().json()
+
+
+def body_of(name, fields, max_tokens):
+    return {**fields, **SAMPLING, "max_tokens": max_tokens, "seed": int(digest(name)[:7], 16)}
+
+
+def after_thinking(fields, thinking):
+    """The request that goes on to the reply, as the relay sends it."""
+    begun = {"role": "assistant", "reasoning_content": f"\n{thinking.strip()}\n", "content": ""}
+    flags = {"continue_final_message": "content", "add_generation_prompt": False}
+    return {**fields, "messages": [*fields["messages"], begun], **flags}
+
+
+def outcome_of(reply, is_right):
+    [choice] = reply["choices"]
+    message = choice["message"]
+    return {
+        "right": is_right(message),
+        "empty": not (message["content"].strip() or message.get("tool_calls")),
+        "cut_off": choice["finish_reason"] == "length",
+        "tokens": reply["usage"]["completion_tokens"],
+    }
 
 
 def report(rows, arms):
@@ -144,19 +177,12 @@ def main():
     parser.add_argument("--output", type=Path, required=True)
     parser.add_argument("--replies", type=Path, help="keep each reply here, to read")
     args = parser.parse_args()
-    assert args.set == "tools" or passes("pass"), f"Cannot confine a program with {CONFINED}."
-    everything = (tool_requests if args.set == "tools" else code_requests)(args.requests)
-    chosen = chosen_rows(everything, args.set, args.rows)[: args.first]
+    chosen = chosen_rows(requests_of(args.set, args.requests), args.set, args.rows)[: args.first]
 
-    def answer(job):
-        (name, fields, is_right), arm = job
+    def answer(request, arm):
+        name, fields, is_right = request
         key = {"id": name, "arm": arm, "max_tokens": args.max_tokens}
-        body = {
-            **fields,
-            **SAMPLING,
-            "max_tokens": args.max_tokens,
-            "seed": int(digest(name)[:7], 16),
-        }
+        body = body_of(name, fields, args.max_tokens)
         if budget := arm.partition("=")[2]:
             key["closing"] = args.closing
             body |= {
@@ -165,18 +191,10 @@ def main():
             }
         if row := next((row for row in known if row.items() >= key.items()), None):
             return row
-        url = f"{ours if arm == 'upturn' else args.upstream}/v1/chat/completions"
-        reply = httpx.post(url, json=body, timeout=None).raise_for_status().json()
-        [choice] = reply["choices"]
-        message = choice["message"]
-        row = key | {
-            "right": is_right(message),
-            "empty": not (message["content"].strip() or message.get("tool_calls")),
-            "cut_off": choice["finish_reason"] == "length",
-            "tokens": reply["usage"]["completion_tokens"],
-        }
-        output.append(row)
+        reply = ask(ours if arm == "upturn" else args.upstream, "v1/chat/completions", **body)
+        output.append(row := key | outcome_of(reply, is_right))
         if replies:
+            message = reply["choices"][0]["message"]
             replies.append({**row, "message": message, "upturn": reply.get("upturn")})
         return row
 
@@ -187,9 +205,9 @@ def main():
         ThreadPoolExecutor(args.at_once) as pool,
     ):
         known = list(map(json.loads, output.lines(b'{"id": ')))
-        report(
-            list(pool.map(answer, [(each, arm) for each in chosen for arm in args.arm])), args.arm
-        )
+        # A request's arms run in turn, so that the upstream reads its prompt once.
+        rows = pool.map(lambda request: [answer(request, arm) for arm in args.arm], chosen)
+        report([row for each in rows for row in each], args.arm)
 
 
 if __name__ == "__main__":
