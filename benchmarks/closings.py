@@ -1,7 +1,7 @@
 r"""Where to end the thinking, and with which words, so that a reply fits into `max_tokens`.
 
     python benchmarks/closings.py requests/ http://127.0.0.1:8080 --set tools --max-tokens 400 \
-        --replies replies.jsonl --cut 100 --cut 200 --closing ours --output rows.jsonl
+        --replies replies.jsonl --arm ours=200 --arm none=200 --output rows.jsonl
 
 `--replies` is from `rescue.py --rows validation --arm alone`. Every setting goes on from that one
 thinking, so only replies are generated. The output has no text, and the same command resumes it.
@@ -11,7 +11,6 @@ import argparse
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import product
 from pathlib import Path
 
 from rescue import after_thinking, ask, body_of, chosen_rows, lines, outcome_of, report, requests_of
@@ -47,15 +46,15 @@ def main():
     parser.add_argument("--set", choices=["tools", "code"], required=True)
     parser.add_argument("--replies", type=Path, required=True, help="ours are added, to read")
     parser.add_argument("--max-tokens", type=int, required=True)
-    parser.add_argument("--cut", type=int, action="append", required=True)
-    parser.add_argument("--closing", choices=CLOSINGS, action="append", required=True)
+    parser.add_argument("--arm", action="append", required=True, help="a closing, =, and a cut")
     parser.add_argument("--first", type=int, help="only so many rows")
     parser.add_argument("--at-once", type=int, default=4)
     parser.add_argument("--output", type=Path, required=True)
     args = parser.parse_args()
     alone = {row["id"]: row for row in lines(args.replies) if row["arm"] == "alone"}
+    settings = [(int(cut), line) for line, cut in (arm.split("=") for arm in args.arm)]
     # The longest first, since a shorter one then finds its KV cache.
-    settings = list(product(sorted(args.cut, reverse=True), args.closing))
+    settings.sort(key=lambda each: -each[0])
 
     def rows_of(request):
         name, rows = request[0], []
@@ -64,7 +63,8 @@ def main():
         for cut, line in settings:
             key = {"id": name, "arm": f"{line}={cut}", "max_tokens": args.max_tokens}
             row = next((row for row in known if row.items() >= key.items()), None)
-            if not row and length <= cut and alone[name]["tokens"] <= args.max_tokens:
+            is_whole = alone[name]["tokens"] <= args.max_tokens and not alone[name]["cut_off"]
+            if not row and length <= cut and is_whole:
                 row = {
                     field: alone[name][field] for field in ("right", "empty", "cut_off", "tokens")
                 }
@@ -86,7 +86,7 @@ def main():
     ):
         known = list(map(json.loads, output.lines(b'{"id": ')))
         rows = [row for each in pool.map(rows_of, chosen[: args.first]) for row in each]
-    report(rows, [f"{line}={cut}" for cut, line in settings])
+    report(rows, args.arm)
 
 
 if __name__ == "__main__":
