@@ -1,10 +1,10 @@
 """How often each precision picks the unquantized model's next token, on real traces.
 
-    python benchmarks/agreement.py math100.jsonl results/math500/calibration.jsonl int8 int4 Q4_0
+    python benchmarks/agreement.py math100.jsonl calibration.jsonl int8 int4 SmolLM3-3B-Q4_0.gguf
 
 The traces are those of the `thinking` calibration, from its archive. The reference is transformers
-in float32. `int8` and `int4` go through the openvino engine. `Q4_0` is the reference with every
-matrix rounded as llama.cpp stores it, which spares it the rounding of activations.
+in float32. `int8` and `int4` go through the openvino engine. A GGUF file's weights take the place
+of the reference's, which spares them llama.cpp's rounding of activations.
 """
 
 import argparse
@@ -20,7 +20,7 @@ import transformers
 from torch.nn.utils.parametrize import register_parametrization
 
 from upturn import Corrector
-from upturn.engines.local.checkpoint import LocalCheckpoint
+from upturn.engines.local.checkpoint import LocalCheckpoint, head_size
 from upturn.engines.local.openvino.blocks import blocks_for
 from upturn.engines.local.openvino.engine import STEP_TOKENS
 from upturn.engines.local.openvino.export import converted
@@ -34,23 +34,32 @@ from upturn.lab.statistics import mean_interval
 class AsFloat32(torch.nn.Module):
     """A weight is converted when it is used, so the model is never in memory in float32."""
 
-    def __init__(self, kind):
+    def __init__(self, stored=None, head_size=None):
         super().__init__()
-        self.kind = kind
+        self.stored, self.head_size = stored, head_size
 
     def forward(self, weight):
-        if not self.kind or weight.ndim == 1:
+        if self.stored is None:
             return weight.float()
-        kind = gguf.GGMLQuantizationType[self.kind]
-        return torch.from_numpy(gguf.dequantize(gguf.quantize(weight.float().numpy(), kind), kind))
+        rounded = torch.tensor(gguf.dequantize(self.stored.data, self.stored.tensor_type))
+        if self.stored.name.endswith(("attn_q.weight", "attn_k.weight")):
+            # llama.cpp interleaves the rotary halves.
+            rounded = rounded.reshape(-1, self.head_size // 2, 2, weight.shape[1]).swapaxes(1, 2)
+        return rounded.reshape(weight.shape)
 
 
 @torch.inference_mode()
-def in_torch(model_name, traces, kind=None):
+def in_torch(model_name, traces, file=None):
     """For each trace, its log-probabilities (T, V)."""
     model = LocalCheckpoint.open(model_name).load(transformers.AutoModelForCausalLM, dtype="auto")
-    for module in [module for module in model.modules() if hasattr(module, "weight")]:
-        register_parametrization(module, "weight", AsFloat32(kind), unsafe=True)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, model.config.num_hidden_layers)
+    tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(file).tensors} if file else {}
+    if tensors:  # a model with tied weights stores them once
+        tensors.setdefault("output.weight", tensors["token_embd.weight"])
+    for name, module in [each for each in model.named_modules() if hasattr(each[1], "weight")]:
+        stored = tensors[f"{names[name]}.weight"] if file else None
+        converting = AsFloat32(stored, head_size(model.config))
+        register_parametrization(module, "weight", converting, unsafe=True)
     rows = [torch.tensor(prompt + ids[:-1]) for prompt, ids in traces]
     # Padding on the right needs no mask.
     padded = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
@@ -99,7 +108,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("archive", type=Path)
-    parser.add_argument("precisions", nargs="+", choices=["int8", "int4", "Q4_0", "Q8_0"])
+    parser.add_argument("precisions", nargs="+", help="int8, int4 or a GGUF file")
     parser.add_argument("--traces", type=int, default=6)
     parser.add_argument("--tokens", type=int, default=400, help="of each trace")
     args = parser.parse_args()
@@ -107,7 +116,7 @@ def main():
     model, traces = stored_traces(args)
     expected = apart(in_torch, model, traces)
     for precision in args.precisions:
-        read = in_openvino if precision.startswith("int") else in_torch
+        read = in_torch if precision.endswith(".gguf") else in_openvino
         pairs = list(zip(apart(read, model, traces, precision), expected, strict=True))
         same = [(ours.argmax(1) == theirs.argmax(1)).mean() for ours, theirs in pairs]
         apart_by = [(np.exp(theirs) * (theirs - ours)).sum(1).mean() for ours, theirs in pairs]
