@@ -16,7 +16,16 @@ from contextlib import closing, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
-from rescue import after_thinking, ask, body_of, chosen_rows, lines, outcome_of, tool_requests
+from rescue import (
+    after_thinking,
+    ask,
+    body_of,
+    chosen_rows,
+    outcome_of,
+    replies_alone,
+    token_ids,
+    tool_requests,
+)
 
 from upturn.core.episode import Probe
 from upturn.core.files import JsonLines
@@ -42,7 +51,7 @@ def in_full(upstream, request, alone):
     if not alone["cut_off"] or alone["tokens"] >= FULL_TOKENS:
         return alone
     thinking = alone["message"]["reasoning_content"]
-    spent = len(ask(upstream, "tokenize", content=thinking)["tokens"])
+    spent = len(token_ids(upstream, thinking))
     body = body_of(name, after_thinking(fields, thinking), FULL_TOKENS - spent)
     if alone["empty"]:  # the thinking may not have ended
         body["messages"][-1]["reasoning_content"] = thinking
@@ -56,7 +65,7 @@ def watch(upstream, request, alone):
     name, fields, is_right = request
     alone = in_full(upstream, request, alone)
     thinking = alone["message"].get("reasoning_content", "")
-    ids, probes = ask(upstream, "tokenize", content=thinking)["tokens"], []
+    ids, probes = token_ids(upstream, thinking), []
     for place in (each for each in PLACES if each < len(ids)):
         begun = ask(upstream, "detokenize", tokens=ids[:place])["content"]
         options = {"max_tokens": CALL_TOKENS, "temperature": 0, "logprobs": True, "top_logprobs": 1}
@@ -116,8 +125,7 @@ def main():
     parser.add_argument("--output", type=Path, required=True)
     args = parser.parse_args()
     chosen = chosen_rows(tool_requests(args.requests), "tools", args.rows)[: args.first]
-    replies = lines(args.replies) if args.replies else ()
-    alone = {row["id"]: row for row in replies if row["arm"] == "alone"}
+    alone = replies_alone(args.replies) if args.replies else {}
 
     def row_of(request):
         if (name := request[0]) not in known:

@@ -13,7 +13,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-from rescue import after_thinking, ask, body_of, chosen_rows, lines, outcome_of, report, requests_of
+from rescue import (
+    after_thinking,
+    ask,
+    body_of,
+    chosen_rows,
+    outcome_of,
+    replies_alone,
+    report,
+    requests_of,
+    token_ids,
+)
 
 from upturn.core.episode import CLOSING_LINE
 from upturn.core.files import JsonLines
@@ -28,11 +38,11 @@ CLOSINGS = {
 def ended(upstream, request, thinking, cut, line, max_tokens):
     """The reply after so many tokens of the thinking. One that is no longer keeps its own end."""
     name, fields, is_right = request
-    ids = ask(upstream, "tokenize", content=thinking)["tokens"]
+    ids = token_ids(upstream, thinking)
     if len(ids) > cut:
         thinking = ask(upstream, "detokenize", tokens=ids[:cut])["content"]
         thinking += f"\n\n{line}" * bool(line)
-    spent = len(ask(upstream, "tokenize", content=thinking)["tokens"]) + 1  # with the end marker
+    spent = len(token_ids(upstream, thinking)) + 1  # with the end marker
     body = body_of(name, after_thinking(fields, thinking), max(1, max_tokens - spent))
     reply = ask(upstream, "v1/chat/completions", **body)
     outcome = outcome_of(reply, is_right)
@@ -51,7 +61,7 @@ def main():
     parser.add_argument("--at-once", type=int, default=4)
     parser.add_argument("--output", type=Path, required=True)
     args = parser.parse_args()
-    alone = {row["id"]: row for row in lines(args.replies) if row["arm"] == "alone"}
+    alone = replies_alone(args.replies)
     settings = [(int(cut), line) for line, cut in (arm.split("=") for arm in args.arm)]
     # The longest first, since a shorter one then finds its KV cache.
     settings.sort(key=lambda each: -each[0])
@@ -59,7 +69,7 @@ def main():
     def rows_of(request):
         name, rows = request[0], []
         thinking = alone[name]["message"].get("reasoning_content", "")
-        length = len(ask(args.upstream, "tokenize", content=thinking)["tokens"])
+        length = len(token_ids(args.upstream, thinking))
         for cut, line in settings:
             key = {"id": name, "arm": f"{line}={cut}", "max_tokens": args.max_tokens}
             row = next((row for row in known if row.items() >= key.items()), None)

@@ -7,10 +7,11 @@
 """
 
 import argparse
-import gzip
 import json
 from collections import Counter
 from pathlib import Path
+
+from rescue import lines
 
 from upturn import Corrector
 from upturn.core.config import THINKING_REASONER
@@ -21,11 +22,6 @@ from upturn.core.progress import log_to_stderr
 OPEN_ENDED = ("writing", "roleplay", "humanities")
 YES_OR_NO = "detectable_format:constrained_response"
 THINKING_BUDGET = 4096
-
-
-def lines(path):
-    with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
-        return list(map(json.loads, file))
 
 
 def requests(ordinary, folder):

@@ -127,6 +127,14 @@ def ask(server, route, **body):
     return httpx.post(f"{server}/{route}", json=body, timeout=None).raise_for_status().json()
 
 
+def token_ids(server, text):
+    return ask(server, "tokenize", content=text)["tokens"]
+
+
+def replies_alone(path):
+    return {row["id"]: row for row in lines(path) if row["arm"] == "alone"}
+
+
 def body_of(name, fields, max_tokens):
     return {**fields, **SAMPLING, "max_tokens": max_tokens, "seed": int(digest(name)[:7], 16)}
 
