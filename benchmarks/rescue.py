@@ -158,17 +158,17 @@ def outcome_of(reply, is_right):
 
 
 def report(rows, arms):
+    last = {row["id"]: row for row in rows if row["arm"] == arms[-1]}
     for arm in arms:
         own = {row["id"]: row for row in rows if row["arm"] == arm}
-        first = {row["id"]: row for row in rows if row["arm"] == arms[0]}
         figures = {
             name: mean_interval([row[name] for row in own.values()], (0, top))
             for name, top in (("right", 1), ("empty", 1), ("cut_off", 1), ("tokens", 10**6))
         }
-        gain = mean_interval(
-            [row["right"] - first[key]["right"] for key, row in own.items()], (-1, 1)
+        figures[f"{arms[-1]}_against_it"] = mean_interval(
+            [last[key]["right"] - row["right"] for key, row in own.items()], (-1, 1)
         )
-        print(json.dumps({"arm": arm, "requests": len(own), **figures, f"over_{arms[0]}": gain}))
+        print(json.dumps({"arm": arm, "requests": len(own), **figures}))
 
 
 def main():
