@@ -261,6 +261,7 @@ def test_an_interrupted_conversion_leaves_nothing_that_looks_finished(tiny_model
     assert openvino_export.converted(checkpoint) == folder
 
 
+@needs("openvino")
 def test_a_request_that_outgrows_the_room_fails_alone(tiny_model, monkeypatch):
     monkeypatch.setattr(hardware, "kv_cache_bytes", lambda *_: 6 * 32 * 160)  # 6 blocks
     requests = [Request(PROMPT[:9], 400), Request(PROMPT * 3, 1), Request(PROMPT[:5], 60)]

@@ -173,6 +173,16 @@ def test_an_interrupted_download(tmp_path, monkeypatch):
         assert checkpoint.fingerprint
 
 
+def test_offline_a_cached_commit_opens_and_a_missing_model_names_the_cause(tmp_path, monkeypatch):
+    commit = "0" * 40
+    folder = tiny.save_model(tmp_path / "hub/models--owner--model/snapshots" / commit)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert LocalCheckpoint.open(f"owner/model@{commit}").path == folder
+    with pytest.raises(InputError, match="HF_HUB_OFFLINE is set"):
+        LocalCheckpoint.open("owner/other")
+
+
 def test_truncated_weights(config, tmp_path):
     weights = tiny.save_model(tmp_path / "model") / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:5000])

@@ -94,6 +94,7 @@ def test_the_default_heads_are_used_only_when_correct_is_named(tiny_model):
     assert default_heads([correct], tiny_model, False) is None
 
 
+@pytest.mark.real
 def test_a_probe_ends_soon_after_its_box_however_that_is_closed():
     checkpoint = Checkpoint.open("HuggingFaceTB/SmolLM2-135M-Instruct")
     ends = set(checkpoint.formula_end_ids)

@@ -146,6 +146,7 @@ def download(
     name: str, revision: str | None, patterns: list[str], kind: str, progress: bool = False
 ) -> Path:
     """The folder that holds the matching files of a Hub repository."""
+    offline = huggingface_hub.constants.HF_HUB_OFFLINE
     try:
         return Path(
             huggingface_hub.snapshot_download(
@@ -153,13 +154,16 @@ def download(
                 revision=revision,
                 allow_patterns=patterns,
                 ignore_patterns=["*/*"],
+                # Unless told, some versions ask the Hub about a commit that is in the cache.
+                local_files_only=offline,
                 tqdm_class=None if progress else NoBar,
             )
         )
     except Exception as error:  # a broken connection raises the errors of the Hub's HTTP library
+        cause = "HF_HUB_OFFLINE is set" if offline else " ".join(str(error).split())[:600]
         raise InputError(
             f"Cannot get the {kind} {name!r}: it is no folder, and the download failed "
-            f"({' '.join(str(error).split())[:600]}). Files that have arrived are kept."
+            f"({cause}). Files that have arrived are kept."
         ) from error
 
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import safetensors
+import torch
 import transformers
 
 from upturn.core.errors import InputError
@@ -88,6 +89,8 @@ class LocalCheckpoint(Checkpoint):
         """The frozen model."""
         folder = self.weight_files[0].parent
         log.info("Loading %s.", self.name)
+        # cuDNN's attention builds a plan for each new shape, and a growing cache never repeats one.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         # Its own bar would break into ours.
         hook = transformers.logging.set_tqdm_hook(lambda _, args, named: NoBar(*args, **named))
         try:
