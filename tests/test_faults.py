@@ -181,6 +181,8 @@ def test_offline_a_cached_commit_opens_and_a_missing_model_names_the_cause(tmp_p
     assert LocalCheckpoint.open(f"owner/model@{commit}").path == folder
     with pytest.raises(InputError, match="HF_HUB_OFFLINE is set"):
         LocalCheckpoint.open("owner/other")
+    with pytest.raises(InputError, match="Repo id must"):
+        LocalCheckpoint.open("no/such/folder")
 
 
 def test_truncated_weights(config, tmp_path):

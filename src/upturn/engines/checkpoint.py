@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import huggingface_hub
 import tokenizers
+from huggingface_hub.errors import LocalEntryNotFoundError
 from huggingface_hub.utils.tqdm import tqdm
 
 from upturn.core.errors import InputError
@@ -160,7 +161,8 @@ def download(
             )
         )
     except Exception as error:  # a broken connection raises the errors of the Hub's HTTP library
-        cause = "HF_HUB_OFFLINE is set" if offline else " ".join(str(error).split())[:600]
+        uncached = offline and isinstance(error, LocalEntryNotFoundError)
+        cause = "HF_HUB_OFFLINE is set" if uncached else " ".join(str(error).split())[:600]
         raise InputError(
             f"Cannot get the {kind} {name!r}: it is no folder, and the download failed "
             f"({cause}). Files that have arrived are kept."
