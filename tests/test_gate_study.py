@@ -155,6 +155,8 @@ def test_weights_reach_the_training_and_the_figures(tmp_path):
     [own] = found["gates"]
     assert (own["caught"]["mean"], own["wrongly_cut"]["mean"]) == (0.25, 0.25)
     assert own["calibration_error"] == pytest.approx(0.25 * 0.8)
+    gap = own["calibration_error_interval"]
+    assert gap["low"] < gap["mean"] == pytest.approx(0.25 * 0.8) and gap["mean"] < gap["high"]
     assert [row["signal"] for row in found["free"]] == ["length", "hunch", "all free signals"]
 
 

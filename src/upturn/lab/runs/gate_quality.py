@@ -66,14 +66,23 @@ def gate_quality(questions: Sequence[Sequence[Scored]]) -> dict[str, Any] | None
     if not (ranking := ranking_quality(questions)):
         return None
     everything = np.concatenate(_pooled(questions))
-    bins = np.minimum((everything[:, 0] * BINS).astype(int), BINS - 1)
-    calibration, gaps = [], 0.0
-    for rows in (everything[bins == index] for index in np.unique(bins)):
+    calibration = []
+    for rows in _binned(everything):
         score, accuracy = np.average(rows[:, :2], axis=0, weights=rows[:, 2])
         calibration.append({"score": score, "accuracy": accuracy, "answers": len(rows)})
-        gaps += rows[:, 2].sum() * abs(score - accuracy)
-    error = gaps / everything[:, 2].sum()
+    error = calibration_error(everything)
     return {**ranking, "calibration_error": error, "calibration": calibration}
+
+
+def calibration_error(scored: np.ndarray) -> float:
+    """The mean gap between a bin's score and its accuracy."""
+    gaps = (abs((rows[:, 0] - rows[:, 1]) @ rows[:, 2]) for rows in _binned(scored))
+    return float(sum(gaps) / scored[:, 2].sum())
+
+
+def _binned(scored: np.ndarray) -> list[np.ndarray]:
+    bins = np.minimum((scored[:, 0] * BINS).astype(int), BINS - 1)
+    return [scored[bins == index] for index in np.unique(bins)]
 
 
 def _pooled(questions: Sequence[Sequence[Scored]]) -> list[np.ndarray]:

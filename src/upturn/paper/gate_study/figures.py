@@ -9,7 +9,13 @@ from scipy.special import logit
 
 from upturn.core.files import Json
 from upturn.lab.questions.responses import Labelled
-from upturn.lab.runs.gate_quality import auroc, gate_quality, ranking_quality, resampled_interval
+from upturn.lab.runs.gate_quality import (
+    auroc,
+    calibration_error,
+    gate_quality,
+    ranking_quality,
+    resampled_interval,
+)
 from upturn.paper.gate_study.folds import Folds
 
 LENGTH, ALL_FREE = "length", "all free signals"
@@ -43,7 +49,9 @@ def figures(
             questions, added = by_question(own, chances), None
             if together is not None:
                 with_gate = folds.combined(tested_on, [*known.values(), logit(chances)])
-                added = resampled_interval(by_question(own, with_gate, together), _gain, (-1, 1))
+                added = resampled_interval(
+                    by_question(own, with_gate, together), auroc_gain, (-1, 1)
+                )
             gates.append(
                 {
                     "trained_on": trained_on,
@@ -51,6 +59,7 @@ def figures(
                     "right": int(folds.correct[own].sum()),
                     "wrong": int((~folds.correct[own]).sum()),
                     **(gate_quality([[each] for each in questions]) or _UNRANKED),
+                    "calibration_error_interval": resampled_interval(questions, calibration_error),
                     "caught": _share_below(threshold, questions, correct=False),
                     "wrongly_cut": _share_below(threshold, questions, correct=True),
                     "auroc_added_to_free": added,
@@ -59,7 +68,8 @@ def figures(
     return {"gates": gates, "free": free}
 
 
-def _gain(rows: np.ndarray) -> float | None:
+def auroc_gain(rows: np.ndarray) -> float | None:
+    """Of the first score over the second, in rows of (score, correct, weight, score)."""
     first, second = auroc(rows[:, :3]), auroc(rows[:, [3, 1, 2]])
     return None if first is None or second is None else first - second
 

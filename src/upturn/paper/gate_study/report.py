@@ -4,6 +4,7 @@ from upturn.core.files import Json
 from upturn.core.markdown import interval, table
 
 _RANKING = ("auroc", "within_question_auroc")
+_SHARES = ("calibration_error_interval", "caught", "wrongly_cut")
 
 
 def render(result: Json) -> str:
@@ -11,8 +12,7 @@ def render(result: Json) -> str:
         [
             *(gate[name] for name in ("trained_on", "tested_on", "wrong")),
             *(interval(gate[name], ".2f") for name in _RANKING),
-            f"{gate['calibration_error']:.1%}" if gate["auroc"] else "",
-            *(interval(gate[name], ".1%") for name in ("caught", "wrongly_cut")),
+            *(interval(gate[name], ".1%") for name in _SHARES),
             interval(gate["auroc_added_to_free"], "+.2f"),
         ]
         for gate in result["gates"]
