@@ -27,7 +27,7 @@ class AnswerReader:
     def __init__(self, encoder: Encoder, responses: Sequence[Labelled], context: int) -> None:
         self._encoder, chat = encoder, Chat(encoder.checkpoint.tokenizer)
         self._ids: list[tuple[TokenIds, TokenIds]] = []
-        self.shortened = 0
+        self.shortened: list[bool] = []
         for response in responses:
             assert response.answer
             prompt_ids = chat.prompt_ids([{"role": "user", "content": response.question.text}])
@@ -38,12 +38,12 @@ class AnswerReader:
                 )
             ids = chat.response_ids(response.text[: response.answer.end])
             self._ids.append((prompt_ids, ids[-room:]))
-            self.shortened += len(ids) > room
+            self.shortened.append(len(ids) > room)
         self.tokens = sum(len(prompt_ids) + len(ids) for prompt_ids, ids in self._ids)
-        if self.shortened:
+        if any(self.shortened):
             log.warning(
                 "%d responses are longer than %d tokens. The encoder reads their question and end.",
-                self.shortened,
+                sum(self.shortened),
                 context,
             )
 

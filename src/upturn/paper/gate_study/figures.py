@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from scipy.special import logit
@@ -26,15 +25,9 @@ def figures(
     responses: Sequence[Labelled], folds: Folds, scores: Mapping[str, np.ndarray], threshold: float
 ) -> dict[str, list[Json]]:
     """`scores` are by the reasoner that their gate was trained on."""
-    weights = np.array([each.weight for each in responses])
     # Higher means likelier right, in each.
     signals = {LENGTH: np.array([-math.log(len(each.text)) for each in responses])}
     signals |= {n: np.array([each.signals[n] for each in responses]) for n in responses[0].signals}
-
-    def by_question(rows: np.ndarray, *values: np.ndarray) -> list[Any]:
-        """For each question, its rows of (first value, correct, weight, further values)."""
-        table = np.stack([values[0], folds.correct, weights, *values[1:]], 1)
-        return [table[rows & (folds.questions == q)] for q in np.unique(folds.questions[rows])]
 
     gates, free = [], []
     for tested_on in dict.fromkeys(each.reasoner for each in responses):
@@ -43,14 +36,15 @@ def figures(
         together = folds.combined(tested_on, [*known.values()]) if tested_on in scores else None
         shown = known | ({} if together is None or len(known) == 1 else {ALL_FREE: together})
         for name, values in shown.items():
-            quality = ranking_quality([[q] for q in by_question(own & ~np.isnan(values), values)])
+            questions = folds.by_question(own & ~np.isnan(values), values)
+            quality = ranking_quality([[each] for each in questions])
             free.append({"signal": name, "tested_on": tested_on, **(quality or _UNRANKED)})
         for trained_on, chances in scores.items():
-            questions, added = by_question(own, chances), None
+            questions, added = folds.by_question(own, chances), None
             if together is not None:
                 with_gate = folds.combined(tested_on, [*known.values(), logit(chances)])
                 added = resampled_interval(
-                    by_question(own, with_gate, together), auroc_gain, (-1, 1)
+                    folds.by_question(own, with_gate, together), auroc_gain, (-1, 1)
                 )
             gates.append(
                 {

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -33,6 +34,12 @@ class Folds:
         self.numbers = self.questions % count
         self.reasoners = np.array([each.reasoner for each in responses])
         self.correct = np.array([each.correct for each in responses])
+        self._weights = np.array([each.weight for each in responses])
+
+    def by_question(self, rows: np.ndarray, *values: np.ndarray) -> list[Any]:
+        """For each question, its rows of (first value, correct, weight, further values)."""
+        table = np.stack([values[0], self.correct, self._weights, *values[1:]], 1)
+        return [table[rows & (self.questions == q)] for q in np.unique(self.questions[rows])]
 
     def parts(self, reasoner: str) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """For each fold, masks of the rows to train on, to calibrate on, and to score."""
@@ -63,12 +70,16 @@ class Folds:
         return scores
 
     def combined(self, reasoner: str, signals: Sequence[np.ndarray]) -> np.ndarray:
-        """One score from several, by a logistic regression on the reasoner's other folds."""
-        inputs = torch.tensor(np.stack(signals, 1)).float()
+        """One score from several, by a logistic regression on the reasoner's other folds.
+
+        A signal is a number (n,) or a feature (n, d).
+        """
+        blocks = [each.reshape(len(each), -1) for each in signals]
+        inputs, widths = torch.tensor(np.hstack(blocks)).float(), [b.shape[1] for b in blocks]
         correct, questions = torch.tensor(self.correct).float(), torch.tensor(self.questions)
         scores = np.zeros(len(inputs))
         for train, calibration, test in self.parts(reasoner):
-            model, rows = Logistic([1] * len(signals)), train | calibration
+            model, rows = Logistic(widths), train | calibration
             model.fit(
                 inputs[rows], correct[rows], questions[rows], torch.Generator().manual_seed(0)
             )

@@ -91,7 +91,7 @@ def judge_gate(
                 "answered": len(responses),
                 "unanswered": len(rows) - len(responses),
                 "undecided": len(verify.undecided),
-                "shortened": reader.shortened,
+                "shortened": sum(reader.shortened),
                 "questions": len(set(folds.questions)),
                 "encoder_tokens": reader.tokens,
             },
